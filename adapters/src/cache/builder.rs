@@ -1,0 +1,159 @@
+//! A cache's options.
+
+use super::{
+    Cache, Handle,
+    contents::Contents,
+    driver::Driver,
+    intake::Intake,
+    mirror::Mirror,
+    shared::Shared,
+    transform::{Preparation, Transform},
+};
+use crate::{
+    Watchable,
+    kind::{KindFix, scope_of},
+    observe::Counters,
+    query::Identity,
+    watch::{Coverage, Events, Periods, Server},
+};
+use futures::{Stream, StreamExt};
+use kube::Api;
+use kube_lockfree_core::{Feed, source};
+use kube_runtime::watcher;
+use std::{fmt, sync::Arc, time::Duration};
+
+/// Sets a [`Cache`] up, from [`Cache::builder`] or [`Cache::builder_with`].
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Secret;
+/// # use kube::{Api, Client, runtime::watcher};
+/// use kube_lockfree::{Cache, strip_managed_fields};
+/// use std::time::Duration;
+///
+/// fn secrets(client: Client) -> Cache<Secret> {
+///     Cache::builder()
+///         .transform(strip_managed_fields)
+///         .relist_every(Duration::from_secs(3600))
+///         .watch(Api::namespaced(client.clone(), "prod"), watcher::Config::default())
+///         .watch(Api::namespaced(client, "staging"), watcher::Config::default())
+///         .build()
+/// }
+/// ```
+#[must_use = "call `build` to start the cache"]
+pub struct CacheBuilder<K: Watchable> {
+    dyntype: K::DynamicType,
+    name: String,
+    transforms: Vec<Transform<K>>,
+    periods: Periods,
+    lag_limit: usize,
+    servers: Vec<Server<K>>,
+    streams: Vec<Events<K>>,
+}
+
+/// Shorter periods would only load the server.
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+
+impl<K: Watchable> CacheBuilder<K> {
+    pub(super) fn new(dyntype: K::DynamicType) -> Self {
+        Self {
+            name: scope_of::<K>(&dyntype).to_string(),
+            dyntype,
+            transforms: Vec::new(),
+            periods: Periods::default(),
+            lag_limit: 65_536,
+            servers: Vec::new(),
+            streams: Vec::new(),
+        }
+    }
+
+    /// Adds a watch. [`Cache::add_watch`] adds more later.
+    pub fn watch(mut self, api: Api<K>, config: watcher::Config) -> Self {
+        self.servers.push(Server { api, config });
+        self
+    }
+
+    /// Adds the events of one watcher, which needs no backoff of its own. When it ends, the cache stops.
+    ///
+    /// The cache cannot restart a stream, so it neither relists it nor checks it for a rewind.
+    pub fn stream(
+        mut self,
+        events: impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send + 'static,
+    ) -> Self {
+        self.streams.push(events.boxed());
+        self
+    }
+
+    /// Names the cache in logs, errors and metrics. The default is its kind and group.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// Edits each object before it is stored, after any earlier transform.
+    ///
+    /// The namespace, name, UID and resource version are put back afterwards. If `transform` panics,
+    /// the cache stops in its last whole state, and says so to everything that uses it.
+    pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
+        self.transforms.push(Box::new(transform));
+        self
+    }
+
+    /// Relists each watch this long (at least a second) after its last list. Off by default.
+    pub fn relist_every(mut self, period: Duration) -> Self {
+        self.periods.relist = Some(period.max(SHORTEST_PERIOD));
+        self
+    }
+
+    /// Sets how often (at least a second apart) each watch asks whether the cluster was restored from
+    /// a backup. The default is 30 seconds, and `None` turns the check off.
+    pub fn rewind_check_every(mut self, period: impl Into<Option<Duration>>) -> Self {
+        self.periods.rewind_check = period.into().map(|period| period.max(SHORTEST_PERIOD));
+        self
+    }
+
+    /// Sets how many changes a subscriber may fall behind by; 65,536 by default. Past that, a
+    /// subscriber gets a resync, and a controller reconciles every object.
+    pub fn lag_limit(mut self, changes: usize) -> Self {
+        self.lag_limit = changes;
+        self
+    }
+
+    /// Starts the cache's task.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    #[must_use = "dropping the cache stops it"]
+    pub fn build(self) -> Cache<K> {
+        let shared = Arc::new(Shared {
+            id: Identity::new(),
+            name: self.name.into(),
+            contents: Feed::new(Contents::new()),
+            coverage: Coverage::new(),
+            counters: Counters::default(),
+            lag_limit: self.lag_limit,
+        });
+        let (commands, inbox) = source::channel("cache commands", usize::MAX);
+        let mirror = Mirror::new(self.dyntype.clone());
+        let preparation = Preparation { kind: KindFix::new(&self.dyntype), transforms: self.transforms };
+        let handle = Handle {
+            shared: Arc::clone(&shared),
+            commands,
+            store: mirror.store(),
+            dyntype: self.dyntype,
+            periods: self.periods,
+        };
+        let cache = Cache { handle: Arc::new(handle), filter: None };
+        for server in self.servers {
+            cache.add_watch(server.api, server.config);
+        }
+        self.streams.into_iter().for_each(|events| cache.add_stream(events));
+        tokio::spawn(Driver::new(shared, Intake::new(mirror, preparation), inbox).run());
+        cache
+    }
+}
+
+impl<K: Watchable> fmt::Debug for CacheBuilder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

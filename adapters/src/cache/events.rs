@@ -1,0 +1,72 @@
+//! A cache's changes as an event source.
+
+use super::{Cache, Snapshot, shared::Update};
+use crate::{Error, Watchable, key::Brief};
+use futures::{StreamExt, future::ready};
+use kube::Resource;
+use kube_lockfree_core::{
+    EventSource,
+    source::{self, BoxSource},
+};
+use std::{fmt, sync::Arc};
+
+/// What [`Cache::subscribe`] delivers. `Debug` shows names, never contents.
+///
+/// Ignoring a variant would lose changes, so the enum is closed.
+#[derive(Clone)]
+pub enum CacheEvent<K> {
+    /// Always first: the cache when the subscription began. It may not be ready yet.
+    Initial(Snapshot<K>),
+    /// An object appeared. A re-creation is a `Deleted` and then an `Added`.
+    Added(Arc<K>),
+    /// An object changed and kept its UID.
+    Updated {
+        /// The state that the cache showed before.
+        old: Arc<K>,
+        /// The state that it shows now.
+        new: Arc<K>,
+    },
+    /// An object was deleted or left the watches. This is the last state that the cache showed.
+    Deleted(Arc<K>),
+    /// The subscriber passed the [lag limit](crate::CacheBuilder::lag_limit) and missed changes.
+    /// They go on from this snapshot.
+    Resync(Snapshot<K>),
+}
+
+impl<K: Watchable> Cache<K> {
+    /// The current state and then every change, each after the cache shows it.
+    ///
+    /// Watch errors come as `Err` and the source goes on. It ends, after an error of kind
+    /// [`Stopped`](crate::ErrorKind::Stopped), when the cache stops. It keeps the cache running.
+    #[must_use = "a subscription queues changes until it is read or dropped"]
+    pub fn subscribe(&self) -> BoxSource<CacheEvent<K>, Error> {
+        let events = self.filtered_updates().filter_map(|update| ready(event_for(update)));
+        source::named(self.to_string(), events).boxed_source()
+    }
+}
+
+fn event_for<K>(update: Update<K>) -> Option<Result<CacheEvent<K>, Error>> {
+    Some(Ok(match update {
+        Update::Initial(contents) => CacheEvent::Initial(Snapshot(contents)),
+        Update::Resync(contents) => CacheEvent::Resync(Snapshot(contents)),
+        Update::Changed(changed) => match (changed.old, changed.new) {
+            (Some(old), Some(new)) => CacheEvent::Updated { old: old.object, new: new.object },
+            (Some(old), None) => CacheEvent::Deleted(old.object),
+            (None, new) => CacheEvent::Added(new?.object),
+        },
+        Update::Failed(error) | Update::Stopped(error) => return Some(Err(error)),
+        Update::CoverageChanged => return None,
+    }))
+}
+
+impl<K: Resource> fmt::Debug for CacheEvent<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Initial(snapshot) => write!(f, "Initial({snapshot:?})"),
+            Self::Added(object) => write!(f, "Added({})", Brief(&**object)),
+            Self::Updated { old, new } => write!(f, "Updated({} -> {})", Brief(&**old), Brief(&**new)),
+            Self::Deleted(object) => write!(f, "Deleted({})", Brief(&**object)),
+            Self::Resync(snapshot) => write!(f, "Resync({snapshot:?})"),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Waiting for a cache to catch up with a write.
+//!
+//! A watch delivers changes in order, so it has caught up once it has reached the write's version.
+//! Some writes never reach it: one outside its selector, or one deleted while it was disconnected.
+//! `watcher::Event` hides the bookmarks that would settle those, so the server is asked instead.
+
+use super::{Cache, driver::Command};
+use crate::{
+    Error, ErrorKind, WatchId, Watchable,
+    key::{KeyRef, ObjectKey, version_of},
+};
+use futures::{channel::oneshot, future::join_all};
+use kube_lockfree_core::ResourceVersion;
+use std::{sync::Arc, time::Duration};
+use tokio::time::{sleep, timeout};
+
+/// Most writes arrive sooner than this, and then cost no request.
+const ASK_AFTER: Duration = Duration::from_millis(250);
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+enum Goal {
+    Written,
+    Deleted { uid: Option<String> },
+}
+
+/// By watch, the version at which the server says it should hold the object.
+type Answers = Vec<(WatchId, Option<ResourceVersion>)>;
+
+pub(super) struct Waiter {
+    pub(super) key: ObjectKey,
+    goal: Goal,
+    version: Option<ResourceVersion>,
+    answers: Answers,
+    pub(super) done: oneshot::Sender<()>,
+}
+
+/// What one watch knows of a waiter's object.
+pub(super) struct WatchView<'a, K> {
+    pub(super) id: WatchId,
+    pub(super) held: Option<&'a Arc<K>>,
+    pub(super) reached: &'a Option<ResourceVersion>,
+}
+
+impl Waiter {
+    pub(super) fn is_satisfied<'a, K: Watchable>(
+        &self,
+        views: impl Iterator<Item = WatchView<'a, K>>,
+    ) -> bool {
+        let (mut is_held, mut have_the_rest_caught_up) = (false, true);
+        for view in views {
+            let held_version = view.held.and_then(|held| version_of(&**held));
+            let has_caught_up = self.is_at_most(view.reached)
+                || self.is_at_most(&held_version)
+                || self.answers.contains(&(view.id, held_version));
+            match view.held {
+                Some(held) if !has_caught_up || self.is_still_alive(&**held) => return false,
+                Some(_) => is_held = true,
+                None => have_the_rest_caught_up &= has_caught_up,
+            }
+        }
+        // A watch that lags behind a holder cannot take the cache back, as the newest state is shown.
+        is_held || have_the_rest_caught_up
+    }
+
+    fn is_at_most(&self, version: &Option<ResourceVersion>) -> bool {
+        self.version.is_some() && self.version <= *version
+    }
+
+    fn is_still_alive<K: Watchable>(&self, held: &K) -> bool {
+        let meta = held.meta();
+        let is_doomed = |uid: &Option<String>| uid.is_none() || *uid == meta.uid;
+        matches!(&self.goal, Goal::Deleted { uid } if is_doomed(uid) && meta.deletion_timestamp.is_none())
+    }
+}
+
+impl<K: Watchable> Cache<K> {
+    /// Waits until the cache has caught up with a create, replace or patch whose response was `written`.
+    ///
+    /// Afterwards the cache shows that state or a later one, which may be no object at all. The
+    /// response itself is never stored. A write that has not arrived within 250 ms costs one
+    /// metadata request a second, which is how a write outside the cache's selectors is settled.
+    /// A cache fed by your own stream cannot ask, and waits for a later event.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::ConfigMap;
+    /// # use kube::{Api, api::PostParams};
+    /// # use kube_lockfree::Cache;
+    /// # use std::time::Duration;
+    /// # async fn create(api: Api<ConfigMap>, cache: Cache<ConfigMap>, child: ConfigMap) -> anyhow::Result<()> {
+    /// let created = api.create(&PostParams::default(), &child).await?;
+    /// cache.wait_for_write(&created, Duration::from_secs(5)).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// [`ErrorKind::TimedOut`], [`ErrorKind::Stopped`], or [`ErrorKind::Unnamed`].
+    pub async fn wait_for_write(&self, written: &K, patience: Duration) -> Result<(), Error> {
+        self.wait_for(written, Goal::Written, patience).await
+    }
+
+    /// Waits until the cache has caught up with the deletion of `deleted`, as it was last read.
+    ///
+    /// Afterwards the cache shows it gone, replaced, or terminating if finalizers hold it back.
+    ///
+    /// # Errors
+    /// As for [`Cache::wait_for_write`].
+    pub async fn wait_for_delete(&self, deleted: &K, patience: Duration) -> Result<(), Error> {
+        self.wait_for(deleted, Goal::Deleted { uid: deleted.meta().uid.clone() }, patience).await
+    }
+
+    async fn wait_for(&self, object: &K, goal: Goal, patience: Duration) -> Result<(), Error> {
+        let name = &self.handle.shared.name;
+        let key = KeyRef::of(object.meta()).ok_or_else(|| Error::unnamed(name))?;
+        let wait_with = |answers: Answers| {
+            let (done, is_done) = oneshot::channel();
+            let waiter =
+                Waiter { key: key.into(), goal: goal.clone(), version: version_of(object), answers, done };
+            self.command(Command::Wait(waiter));
+            is_done
+        };
+        let keep_asking = async {
+            sleep(ASK_AFTER).await;
+            loop {
+                if let Ok(outcome) = timeout(ASK_AGAIN_AFTER, wait_with(self.ask_servers(key).await)).await {
+                    return outcome;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = wait_with(Answers::new()) => outcome.map_err(|_| self.stopped()),
+            outcome = keep_asking => outcome.map_err(|_| self.stopped()),
+            () = sleep(patience) => {
+                let message = format!("{key} did not catch up within {patience:?}");
+                Err(Error::new(ErrorKind::TimedOut, name, message))
+            }
+        }
+    }
+
+    async fn ask_servers(&self, key: KeyRef<'_>) -> Answers {
+        let watches = self.handle.shared.coverage.watches();
+        let covering = watches.into_iter().filter(|(_, watch)| watch.covers(Some(key.namespace)));
+        let answers = covering.map(|(id, watch)| async move {
+            Some((id, watch.server.as_ref()?.current_version(key).await.ok()?))
+        });
+        join_all(answers).await.into_iter().flatten().collect()
+    }
+}

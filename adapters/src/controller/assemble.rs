@@ -1,0 +1,95 @@
+//! Joins a builder's sources into kube's `Controller`.
+
+use super::{ControllerBuilder, Trigger, Triggers};
+use crate::{Cache, Error, Tracker, Watchable, cache::Update, observe::export};
+use futures::{
+    FutureExt, Stream, StreamExt,
+    channel::oneshot,
+    future::{ready, try_join, try_join_all},
+    stream::{self, BoxStream},
+};
+use kube::core::Status;
+use kube_runtime::{Controller, reflector::ObjectRef, watcher};
+use std::sync::Arc;
+
+pub(super) fn assemble<K: Watchable>(builder: ControllerBuilder<K>) -> Controller<K> {
+    let cache = builder.cache.clone();
+    if builder.inputs.is_empty() {
+        cache.expect_controller();
+    }
+    let (store, dyntype) = (cache.store(), cache.dyntype().clone());
+    let (report, failure) = oneshot::channel::<Error>();
+    let mut report = Some(report);
+    let requests = stream::once(open(builder))
+        .flat_map(|opened| opened.unwrap_or_else(|error| stream::iter([Trigger::Stop(error)]).boxed()))
+        .flat_map(move |trigger| {
+            if let Trigger::Stop(error) = &trigger
+                && let Some(report) = report.take()
+            {
+                report.send(error.clone()).ok();
+            }
+            stream::iter(if report.is_some() { resolve(&cache, trigger) } else { Vec::new() })
+        });
+    let (shut_down, is_shut_down) = oneshot::channel::<()>();
+    Controller::for_stream_with(last_error(failure, shut_down), store, dyntype)
+        .reconcile_on(requests)
+        .graceful_shutdown_on(is_shut_down.map(drop))
+}
+
+/// Yields the error that stopped a cache, and then shuts the controller down.
+fn last_error<K>(
+    failure: oneshot::Receiver<Error>,
+    shut_down: oneshot::Sender<()>,
+) -> impl Stream<Item = watcher::Result<K>> {
+    let as_watcher_error = |error: Error| {
+        Err(watcher::Error::WatchError(Status::failure(&error.to_string(), "CacheStopped").boxed()))
+    };
+    let error = failure.map(move |failure| failure.ok().map(as_watcher_error)).into_stream();
+    error.chain(stream::once(async move { shut_down.send(()).ok().and(None) })).filter_map(ready)
+}
+
+/// Waits for every cache, and subscribes to the inputs before anything is reconciled.
+async fn open<K: Watchable>(builder: ControllerBuilder<K>) -> Result<BoxStream<'static, Trigger>, Error> {
+    let ControllerBuilder { cache, inputs, tracker, tracked } = builder;
+    let (inputs, ()) = try_join(try_join_all(inputs), cache.ready()).await?;
+    cache.fill_store().await?;
+    let fixed = inputs.into_iter().chain([own_triggers(&cache, tracker.clone())]);
+    let tracked = tracked.map(|Ok(triggers)| triggers.0);
+    let name = Arc::clone(cache.name());
+    let exports = export::ticks().filter_map(move |()| {
+        export::edges(&name, tracker.edges());
+        ready(None)
+    });
+    let sources = stream::iter(fixed.map(|triggers| triggers.0).chain([exports.boxed()])).chain(tracked);
+    Ok(sources.flatten_unordered(None).boxed())
+}
+
+fn own_triggers<K: Watchable>(cache: &Cache<K>, tracker: Tracker<K>) -> Triggers {
+    let triggers = cache.filtered_updates().filter_map(move |update| {
+        tracker.on_owner_update(&update);
+        ready(match update {
+            Update::Initial(_) => Some(Trigger::Everything),
+            other => Trigger::for_update(other, |changed| {
+                changed.new.iter().map(|_| changed.key.clone()).collect()
+            }),
+        })
+    });
+    Triggers::new(cache.name(), triggers)
+}
+
+/// Names each object as the cache does. Otherwise a cluster-scoped one that is triggered with a
+/// namespace would be reconciled twice at once. An absent one triggers itself when it appears.
+fn resolve<K: Watchable>(cache: &Cache<K>, trigger: Trigger) -> Vec<ObjectRef<K>> {
+    let reference = |object: &Arc<K>| {
+        let mut reference = ObjectRef::new_with(object.meta().name.as_deref()?, cache.dyntype().clone());
+        reference.namespace.clone_from(&object.meta().namespace);
+        Some(reference)
+    };
+    cache.read(|contents| match trigger {
+        Trigger::Objects(keys) => {
+            keys.iter().filter_map(|key| reference(contents.get(key.as_ref())?)).collect()
+        }
+        Trigger::Everything => contents.objects.iter().filter_map(|entry| reference(&entry.object)).collect(),
+        Trigger::Stop(_) => Vec::new(),
+    })
+}

@@ -1,0 +1,158 @@
+//! A kube-runtime `Controller` that runs on caches.
+
+mod assemble;
+mod trigger;
+
+pub(crate) use trigger::{Trigger, Triggers};
+
+use crate::{
+    Cache, Error, Tracker, Watchable,
+    key::{KeyRef, ObjectKey},
+};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, ready},
+};
+use kube_lockfree_core::{
+    EventSource,
+    source::{self, Receiver},
+};
+use kube_runtime::{Controller, reflector::ObjectRef};
+use std::{fmt, sync::Arc};
+
+impl<K: Watchable> Cache<K> {
+    /// Sets up a kube-runtime [`Controller`] that reconciles this cache's objects.
+    pub fn controller(&self) -> ControllerBuilder<K> {
+        let (to_controller, tracked) = source::channel("tracked caches", usize::MAX);
+        let tracker = Tracker::new(self.clone(), to_controller);
+        ControllerBuilder { cache: self.clone(), inputs: Vec::new(), tracker, tracked }
+    }
+}
+
+/// Says what triggers a [`Controller`], from [`Cache::controller`].
+///
+/// Nothing is reconciled until every cache named here is ready, and each trigger comes after its cache
+/// shows the change. If one of the caches stops, the controller yields a `QueueError` and shuts down.
+/// Other watch errors are logged and shown by [`Cache::health`], and hold up no trigger.
+///
+/// ```
+/// # use k8s_openapi::api::{apps::v1::{Deployment, ReplicaSet}, core::v1::ConfigMap};
+/// # use kube::{ResourceExt, runtime::{Controller, reflector::ObjectRef}};
+/// # use kube_lockfree::Cache;
+/// # fn wire(deployments: Cache<Deployment>, sets: Cache<ReplicaSet>, maps: Cache<ConfigMap>) {
+/// let controller: Controller<Deployment> = deployments
+///     .controller()
+///     .owns(&sets)
+///     .watches(&maps, |map| Some(ObjectRef::new(map.labels().get("app")?).within(&map.namespace()?)))
+///     .build();
+/// # }
+/// ```
+#[must_use = "call `build` to get the controller"]
+pub struct ControllerBuilder<K: Watchable> {
+    cache: Cache<K>,
+    /// Each resolves once its cache is ready and subscribed to.
+    inputs: Vec<BoxFuture<'static, Result<Triggers, Error>>>,
+    tracker: Tracker<K>,
+    tracked: Receiver<Triggers>,
+}
+
+impl<K: Watchable> ControllerBuilder<K> {
+    /// The tracker through which this controller's reconciles depend on what they read.
+    #[must_use]
+    pub fn tracker(&self) -> Tracker<K> {
+        self.tracker.clone()
+    }
+
+    /// Reconciles a child's owners when it changes: those that it had before, and those that it has now.
+    pub fn owns<Child: Watchable>(self, children: &Cache<Child>) -> Self {
+        let dyntype = self.cache.dyntype();
+        let (group, kind) = (K::group(dyntype).into_owned(), K::kind(dyntype).into_owned());
+        self.input(children, move |child| {
+            let namespace = child.meta().namespace.as_deref().unwrap_or_default();
+            // An owner reference may name another version of the same kind.
+            let owners = child.meta().owner_references.iter().flatten().filter(|owner| {
+                owner.kind == kind
+                    && owner.api_version.split_once('/').map_or("", |(group, _)| group) == group
+            });
+            owners.map(|owner| KeyRef { namespace, name: &owner.name }.into()).collect()
+        })
+    }
+
+    /// Reconciles the objects that `mapper` names, for both the old and the new state of each change.
+    ///
+    /// Its result cannot borrow from its argument, so `collect` a lazy iterator into a `Vec`.
+    pub fn watches<Other, Refs>(
+        self,
+        others: &Cache<Other>,
+        mapper: impl Fn(&Other) -> Refs + Send + 'static,
+    ) -> Self
+    where
+        Other: Watchable,
+        Refs: IntoIterator<Item = ObjectRef<K>>,
+    {
+        self.input(others, move |other| {
+            mapper(other).into_iter().map(|reference| key_of(&reference)).collect()
+        })
+    }
+
+    /// Holds reconciles back until `cache` is ready, for one that they read but do not follow.
+    pub fn waits_for<Other: Watchable>(self, cache: &Cache<Other>) -> Self {
+        self.input(cache, |_| Vec::new())
+    }
+
+    /// Reconciles the objects that `source` names. Its errors are logged, and its end stops nothing else.
+    pub fn triggered_by<S>(mut self, source: S) -> Self
+    where
+        S: EventSource<Event = ObjectRef<K>, Error: fmt::Display> + Send + 'static,
+    {
+        let name: Arc<str> = source.to_string().into();
+        let source_name = Arc::clone(&name);
+        let triggers = source.map(move |event| match event {
+            Ok(reference) => Trigger::Objects(vec![key_of(&reference)]),
+            Err(error) => {
+                tracing::warn!(source = %source_name, %error, "trigger source failed");
+                Trigger::Objects(Vec::new())
+            }
+        });
+        self.inputs.push(ready(Ok(Triggers::new(&name, triggers))).boxed());
+        self
+    }
+
+    /// The controller, to configure and run as any other.
+    ///
+    /// It shares its objects with the cache. Its [`Store`](Controller::store), which kube locks once for
+    /// each reconcile, is ready once the caches are and the controller is polled.
+    #[must_use]
+    pub fn build(self) -> Controller<K> {
+        assemble::assemble(self)
+    }
+
+    fn input<Input: Watchable>(
+        mut self,
+        cache: &Cache<Input>,
+        concerned_by: impl Fn(&Input) -> Vec<ObjectKey> + Send + 'static,
+    ) -> Self {
+        let cache = cache.clone();
+        let open = async move {
+            cache.ready().await?;
+            let triggers = cache.filtered_updates().filter_map(move |update| {
+                ready(Trigger::for_update(update, |changed| {
+                    changed.sides().flat_map(|side| concerned_by(&side.object)).collect()
+                }))
+            });
+            Ok(Triggers::new(cache.name(), triggers))
+        };
+        self.inputs.push(open.boxed());
+        self
+    }
+}
+
+fn key_of<K: Watchable>(reference: &ObjectRef<K>) -> ObjectKey {
+    KeyRef { namespace: reference.namespace.as_deref().unwrap_or_default(), name: &reference.name }.into()
+}
+
+impl<K: Watchable> fmt::Debug for ControllerBuilder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ControllerBuilder").field("cache", &self.cache).finish_non_exhaustive()
+    }
+}

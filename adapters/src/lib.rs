@@ -1,0 +1,72 @@
+//! Caches and dependency tracking for kube-runtime controllers, with one promise: **once the cluster is
+//! quiet, every object's last reconcile saw the current state of everything it read.**
+//!
+//! | to | use |
+//! | --- | --- |
+//! | keep a kind in memory and read it without a lock | [`Cache`] |
+//! | run a kube-runtime `Controller` on it | [`Cache::controller`] |
+//! | be reconciled again when something that you read changes | [`Tracker`] |
+//! | list by namespace, label, owner or your own index | [`Query`], [`Cache::add_index`] |
+//! | read your own writes | [`Cache::wait_for_write`] |
+//! | follow kinds chosen at run time, without storing them | [`DynamicWatches`], [`deduplicate`] |
+//! | answer a readiness probe | [`Cache::health`] |
+//!
+//! Everything in `kube-lockfree-core` is re-exported here.
+//!
+//! # Features
+//!
+//! `metrics` exports [`Stats`] through the `metrics` crate. Your own `Cargo.toml` chooses the Kubernetes
+//! version (a feature of `k8s-openapi`) and the TLS stack (a feature of `kube`). This crate turns on
+//! kube-runtime's `unstable-runtime-stream-control` and `unstable-runtime-reconcile-on`.
+
+mod cache;
+mod controller;
+mod error;
+mod key;
+mod kind;
+mod observe;
+mod query;
+mod redact;
+mod storeless;
+mod tracker;
+mod watch;
+
+pub use cache::{
+    Cache, CacheBuilder, CacheEvent, ChangeFilter, Snapshot, SnapshotIntoIter, SnapshotIter,
+    strip_managed_fields,
+};
+pub use controller::ControllerBuilder;
+pub use error::{Error, ErrorKind};
+pub use kind::restore_kind;
+pub use kube_lockfree_core::*;
+pub use observe::{Health, Stats};
+pub use query::{Index, Query};
+pub use storeless::{DynamicWatches, News, Sighting, deduplicate};
+pub use tracker::{Reads, Tracker};
+pub use watch::WatchId;
+
+use serde::de::DeserializeOwned;
+use std::{fmt::Debug, hash::Hash};
+
+/// Shorthand for the bounds that kube's `Controller` puts on a resource. Every such type implements it.
+pub trait Watchable:
+    kube::Resource<DynamicType: Clone + Debug + Eq + Hash>
+    + Clone
+    + Debug
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<K> Watchable for K where
+    K: kube::Resource<DynamicType: Clone + Debug + Eq + Hash>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
+}

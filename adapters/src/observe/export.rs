@@ -1,0 +1,64 @@
+//! Hands stats to the `metrics` crate. This is the only file that knows of that feature.
+
+#[cfg(not(feature = "metrics"))]
+pub(crate) use disabled::*;
+#[cfg(feature = "metrics")]
+pub(crate) use enabled::*;
+
+#[cfg(feature = "metrics")]
+mod enabled {
+    use crate::Stats;
+    use futures::{StreamExt, stream, stream::BoxStream};
+    use metrics::{counter, gauge};
+    use std::{
+        sync::Arc,
+        time::{Duration, SystemTime},
+    };
+
+    const PERIOD: Duration = Duration::from_secs(5);
+
+    pub(crate) fn ticks() -> BoxStream<'static, ()> {
+        stream::repeat(()).then(|()| tokio::time::sleep(PERIOD)).boxed()
+    }
+
+    pub(crate) fn watches(name: &Arc<str>, stats: &Stats) {
+        let labels = [("source", Arc::clone(name))];
+        gauge!("kube_lockfree_objects", &labels).set(stats.objects as f64);
+        gauge!("kube_lockfree_watches", &labels).set(stats.watches as f64);
+        gauge!("kube_lockfree_subscriber_lag", &labels).set(stats.subscriber_lag as f64);
+        counter!("kube_lockfree_events_total", &labels).absolute(stats.events);
+        counter!("kube_lockfree_duplicates_total", &labels).absolute(stats.duplicates);
+        counter!("kube_lockfree_relists_total", &labels).absolute(stats.relists);
+        counter!("kube_lockfree_errors_total", &labels).absolute(stats.errors);
+        if let Some(Ok(since_epoch)) =
+            stats.last_contact.map(|time| time.duration_since(SystemTime::UNIX_EPOCH))
+        {
+            gauge!("kube_lockfree_last_contact_timestamp_seconds", &labels).set(since_epoch);
+        }
+    }
+
+    pub(crate) fn readiness(name: &Arc<str>, is_ready: bool) {
+        gauge!("kube_lockfree_ready", "source" => Arc::clone(name)).set(u8::from(is_ready));
+    }
+
+    pub(crate) fn edges(name: &Arc<str>, edges: usize) {
+        gauge!("kube_lockfree_edges", "source" => Arc::clone(name)).set(edges as f64);
+    }
+}
+
+#[cfg(not(feature = "metrics"))]
+mod disabled {
+    use crate::Stats;
+    use futures::{StreamExt, stream, stream::BoxStream};
+    use std::sync::Arc;
+
+    pub(crate) fn ticks() -> BoxStream<'static, ()> {
+        stream::pending().boxed()
+    }
+
+    pub(crate) fn watches(_: &Arc<str>, _: &Stats) {}
+
+    pub(crate) fn readiness(_: &Arc<str>, _: bool) {}
+
+    pub(crate) fn edges(_: &Arc<str>, _: usize) {}
+}

@@ -1,0 +1,60 @@
+//! The answer to a readiness probe.
+
+use crate::Error;
+use std::fmt;
+
+/// Whether a cache can be trusted, with the current error of each failing watch.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Secret;
+/// # use kube_lockfree::Cache;
+/// fn readyz(secrets: &Cache<Secret>) -> (u16, String) {
+///     let health = secrets.health();
+///     (if health.is_ready() { 200 } else { 503 }, health.to_string())
+/// }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Health {
+    /// Every watch has listed and works.
+    Healthy,
+    /// Some watches fail, and the rest are current.
+    Degraded(Vec<Error>),
+    /// The cache is not [ready](crate::Cache::ready): a watch has yet to list.
+    Starting(Vec<Error>),
+    /// Every watch fails. The cache shows its last good state.
+    Stale(Vec<Error>),
+    /// The cache will never change again. Fail a liveness probe on this.
+    Stopped(Error),
+}
+
+impl Health {
+    /// Whether a readiness probe should pass: the cache is healthy or degraded.
+    #[must_use]
+    pub fn is_ready(&self) -> bool {
+        matches!(self, Self::Healthy | Self::Degraded(_))
+    }
+
+    /// What is wrong, if anything.
+    #[must_use]
+    pub fn errors(&self) -> &[Error] {
+        match self {
+            Self::Healthy => &[],
+            Self::Degraded(errors) | Self::Starting(errors) | Self::Stale(errors) => errors,
+            Self::Stopped(error) => std::slice::from_ref(error),
+        }
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Healthy => "healthy",
+            Self::Degraded(_) => "degraded",
+            Self::Starting(_) => "starting",
+            Self::Stale(_) => "stale",
+            Self::Stopped(_) => "stopped",
+        })?;
+        self.errors().iter().try_for_each(|error| write!(f, "; {error}"))
+    }
+}

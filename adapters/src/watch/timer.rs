@@ -1,0 +1,24 @@
+//! A deadline that may be unset.
+
+use futures::FutureExt;
+use std::{pin::Pin, task::Context, time::Duration};
+use tokio::time::{Sleep, sleep};
+
+#[derive(Default)]
+pub(super) struct Timer(Option<Pin<Box<Sleep>>>);
+
+impl Timer {
+    /// `None` unsets it.
+    pub(super) fn set(&mut self, after: impl Into<Option<Duration>>) {
+        self.0 = after.into().map(|after| Box::pin(sleep(after)));
+    }
+
+    pub(super) fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// True once for each deadline that passes.
+    pub(super) fn fires(&mut self, cx: &mut Context<'_>) -> bool {
+        self.0.take_if(|sleep| sleep.poll_unpin(cx).is_ready()).is_some()
+    }
+}

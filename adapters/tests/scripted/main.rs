@@ -1,0 +1,100 @@
+//! Edge cases, from scripted watch streams on paused time.
+
+mod cache;
+mod controller;
+mod fresh_reads;
+mod observability;
+mod queries;
+mod storeless;
+#[path = "../support/mod.rs"]
+mod support;
+mod tracker;
+
+use futures::channel::mpsc;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    ResourceExt,
+    core::Status,
+    runtime::watcher::{self, Event},
+};
+use kube_lockfree::{Cache, CacheBuilder};
+use std::time::Duration;
+
+const NOBODY: [&str; 0] = [];
+
+/// Parses `[NAMESPACE/]NAME@VERSION [uid=UID] [generation=N] [owner=NAME] [LABEL=VALUE]...`.
+fn object(text: &str) -> ConfigMap {
+    let mut words = text.split(' ');
+    let (path, version) = words.next().unwrap().split_once('@').unwrap();
+    let (namespace, name) =
+        path.split_once('/').map_or((None, path), |(namespace, name)| (Some(namespace), name));
+    let mut object = ConfigMap::default();
+    let meta = &mut object.metadata;
+    [meta.namespace, meta.name, meta.uid, meta.resource_version] =
+        [namespace, Some(name), Some("A"), Some(version)].map(|text| text.map(Into::into));
+    for (key, value) in words.map(|word| word.split_once('=').unwrap()) {
+        match key {
+            "uid" => object.metadata.uid = Some(value.into()),
+            "generation" => object.metadata.generation = value.parse().ok(),
+            "owner" => {
+                let owner = serde_json::json!({ "apiVersion": "v1", "kind": "ConfigMap", "name": value, "uid": value });
+                object.owner_references_mut().push(serde_json::from_value(owner).unwrap());
+            }
+            _ => drop(object.labels_mut().insert(key.into(), value.into())),
+        }
+    }
+    object
+}
+
+/// Lets every task run until it has nothing left to do.
+async fn settle() {
+    tokio::time::sleep(Duration::from_millis(20)).await;
+}
+
+type Events = mpsc::UnboundedReceiver<watcher::Result<Event<ConfigMap>>>;
+
+/// The server's side of a watch.
+struct Script(mpsc::UnboundedSender<watcher::Result<Event<ConfigMap>>>);
+
+impl Script {
+    fn new() -> (Self, Events) {
+        let (sender, events) = mpsc::unbounded();
+        (Self(sender), events)
+    }
+
+    fn feeding(builder: CacheBuilder<ConfigMap>) -> (Self, Cache<ConfigMap>) {
+        let (script, events) = Self::new();
+        (script, builder.stream(events).build())
+    }
+
+    async fn listed(objects: &[&str]) -> (Self, Cache<ConfigMap>) {
+        let (script, cache) = Self::feeding(Cache::builder());
+        script.list(objects).await;
+        (script, cache)
+    }
+
+    async fn send(&self, events: impl IntoIterator<Item = Event<ConfigMap>>) {
+        events.into_iter().for_each(|event| self.0.unbounded_send(Ok(event)).unwrap());
+        settle().await;
+    }
+
+    async fn list(&self, objects: &[&str]) {
+        let listed = objects.iter().map(|text| Event::InitApply(object(text)));
+        self.send([Event::Init].into_iter().chain(listed).chain([Event::InitDone])).await;
+    }
+
+    async fn apply(&self, text: &str) {
+        self.send([Event::Apply(object(text))]).await;
+    }
+
+    async fn delete(&self, text: &str) {
+        self.send([Event::Delete(object(text))]).await;
+    }
+
+    /// Sends an error, and waits out the first backoff.
+    async fn fail(&self, code: u16) {
+        let status = Status::failure("scripted", "").with_code(code).boxed();
+        self.0.unbounded_send(Err(watcher::Error::WatchError(status))).unwrap();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}

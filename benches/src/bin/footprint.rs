@@ -1,0 +1,51 @@
+//! Prints memory figures as JSON. It is a program of its own because counting slows the allocator.
+
+use benches::{
+    OURS,
+    cases::{growth, index::Pool},
+    keys::Key,
+    peers::{Index, LockedIndex, Mutex, RwLock},
+    scaled,
+};
+use kube_lockfree::RefIndex;
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+use std::{alloc::System, collections::BTreeMap};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// glibc's header and rounding, so that many small allocations do not look cheaper than they are.
+const BYTES_PER_ALLOCATION: usize = 16;
+
+fn growth_in_bytes(fill: &mut dyn FnMut()) -> f64 {
+    let live = || {
+        let stats = ALLOCATOR.stats();
+        stats.bytes_allocated - stats.bytes_deallocated
+            + (stats.allocations - stats.deallocations) * BYTES_PER_ALLOCATION
+    };
+    let before = live();
+    fill();
+    (live() - before) as f64
+}
+
+fn bytes_per_edge<I: Index>() -> f64 {
+    let owners = scaled(100_000);
+    let (pool, mut index) = (Pool::new(owners), None::<I>);
+    growth_in_bytes(&mut || index = Some(pool.load())) / (3 * owners) as f64
+}
+
+fn main() {
+    let mut figures = BTreeMap::from([
+        (OURS.to_owned(), bytes_per_edge::<RefIndex<Key, Key>>()),
+        ("mutex".to_owned(), bytes_per_edge::<Mutex<LockedIndex>>()),
+        ("rwlock".to_owned(), bytes_per_edge::<RwLock<LockedIndex>>()),
+    ]);
+    for (name, subject) in growth::SUBJECTS {
+        for size in growth::SIZES {
+            subject(size, &mut |fill| {
+                _ = figures.insert(format!("{name} {size}"), growth_in_bytes(fill) / size as f64)
+            });
+        }
+    }
+    println!("{}", serde_json::json!(figures));
+}

@@ -1,0 +1,80 @@
+//! The cases that run in one process.
+
+mod cache;
+pub mod growth;
+pub mod index;
+mod map;
+mod versions;
+
+use crate::{
+    Case, OURS,
+    keys::{Joined, Key},
+    peers::*,
+    scaled,
+};
+use kube_lockfree::{RefIndex, SnapshotMap};
+
+const ANY: std::ops::Range<usize> = 1..usize::MAX;
+const BESIDE_A_WRITER: std::ops::Range<usize> = 2..usize::MAX;
+
+/// Every table as a contender, where `$wrap` makes the workload's type parameter of it.
+macro_rules! with_tables {
+    ($workload:path, $wrap:ident, [$($first:expr),*]) => {{
+        use $workload as workload;
+        vec![
+            $($first,)*
+            ("mutex", workload::<$wrap<Mutex<Locked<_>>>>),
+            ("rwlock", workload::<$wrap<RwLock<Locked<_>>>>),
+            ("dashmap", workload::<$wrap<Dash<_>>>),
+            ("scc", workload::<$wrap<Scc<_>>>),
+            ("papaya", workload::<$wrap<Papaya<_>>>),
+        ]
+    }};
+}
+
+type Bare<T> = T;
+
+macro_rules! stores {
+    ($workload:ident) => {
+        with_tables!(
+            cache::$workload,
+            TableStore,
+            [(OURS, cache::$workload::<OurCache>), ("kube-store", cache::$workload::<KubeStore>)]
+        )
+    };
+}
+
+macro_rules! tables {
+    ($workload:ident) => {
+        with_tables!(map::$workload, Bare, [(OURS, map::$workload::<SnapshotMap<Joined, usize>>)])
+    };
+}
+
+macro_rules! indexes {
+    ($workload:ident) => {
+        vec![
+            (OURS, index::$workload::<RefIndex<Key, Key>>),
+            ("mutex", index::$workload::<Mutex<LockedIndex>>),
+            ("rwlock", index::$workload::<RwLock<LockedIndex>>),
+        ]
+    };
+}
+
+/// Every case, in the order of the reports.
+pub fn all() -> Vec<Case> {
+    let case =
+        |name, threads, least_operations, contenders| Case { name, threads, least_operations, contenders };
+    vec![
+        case("versions-observe", ANY, 1, with_tables!(versions::in_table, Bare, [(OURS, versions::ours)])),
+        case("index-mix", ANY, 1, indexes!(mix)),
+        case("index-write", ANY, 1, indexes!(write)),
+        case("index-hot", BESIDE_A_WRITER, 1, indexes!(hot)),
+        case("cache-get", BESIDE_A_WRITER, 1, stores!(get)),
+        case("cache-write-tail", 2..3, scaled(3000), stores!(write_tail)),
+        case("cache-read-tail", 2..3, scaled(200_000), stores!(read_tail)),
+        case("map-churn", ANY, 1, tables!(churn)),
+        case("map-load", 1..2, 1, with_tables!(map::load, Bare, [(OURS, map::load_as_batch)])),
+        case("map-snapshot", 1..2, 1, vec![(OURS, map::snapshot), ("mutex", map::locked_snapshot)]),
+        case("map-diff", 1..2, 1, vec![(OURS, map::diff), ("mutex", map::locked_diff)]),
+    ]
+}

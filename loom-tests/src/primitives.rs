@@ -1,0 +1,65 @@
+//! The core's primitives on loom.
+
+use loom::sync::atomic::{AtomicUsize, Ordering};
+use std::{
+    sync::{Arc, Mutex},
+    task::Waker,
+};
+
+pub(crate) use loom::sync::atomic::{AtomicU64, fence};
+
+pub(crate) type Guard<T> = Arc<T>;
+
+/// Stands in for arc-swap, and promises only acquire and release, so the core may rely on no more.
+pub(crate) struct AtomicArc<T> {
+    current: AtomicUsize,
+    /// Every value ever offered. Loom does not see this lock, so it orders nothing.
+    values: Mutex<Vec<Arc<T>>>,
+}
+
+impl<T> AtomicArc<T> {
+    pub(crate) fn new(value: Arc<T>) -> Self {
+        Self { current: AtomicUsize::new(0), values: Mutex::new(vec![value]) }
+    }
+
+    pub(crate) fn load(&self) -> Guard<T> {
+        let current = self.current.load(Ordering::Acquire);
+        Arc::clone(&self.values.lock().unwrap()[current])
+    }
+
+    pub(crate) fn compare_and_set(&self, current: &Arc<T>, next: Arc<T>) -> bool {
+        let (current, next) = {
+            let mut values = self.values.lock().unwrap();
+            values.push(next);
+            (values.iter().position(|value| Arc::ptr_eq(value, current)).unwrap(), values.len() - 1)
+        };
+        self.current.compare_exchange(current, next, Ordering::AcqRel, Ordering::Acquire).is_ok()
+    }
+}
+
+pub(crate) struct AtomicWaker(loom::future::AtomicWaker);
+
+impl AtomicWaker {
+    pub(crate) fn new() -> Self {
+        Self(loom::future::AtomicWaker::new())
+    }
+
+    pub(crate) fn register(&self, waker: &Waker) {
+        self.0.register_by_ref(waker);
+    }
+
+    pub(crate) fn wake(&self) {
+        self.0.wake();
+    }
+}
+
+pub(crate) fn back_off(_losses: u32) {}
+
+#[derive(Default)]
+pub(crate) struct Contention(());
+
+impl Contention {
+    pub(crate) fn note_lost_race(&self) {}
+
+    pub(crate) fn outlast_readers<T>(&self, _replaced: &Arc<T>) {}
+}

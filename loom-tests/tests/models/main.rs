@@ -1,0 +1,27 @@
+//! Every interleaving of small races in the core, up to a bound on preemptions.
+
+mod feeds;
+mod tries;
+mod versions;
+
+use loom::thread;
+use std::sync::Arc;
+
+/// `LOOM_MAX_PREEMPTIONS` overrides it.
+const PREEMPTIONS: usize = 4;
+
+fn model(race: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(PREEMPTIONS);
+    builder.check(race);
+}
+
+/// Starts `work` on another thread, and returns a function that waits for its result.
+fn beside<S: 'static, R: 'static>(
+    shared: &Arc<S>,
+    work: impl FnOnce(&S) -> R + 'static,
+) -> impl FnOnce() -> R {
+    let shared = Arc::clone(shared);
+    let thread = thread::spawn(move || work(&shared));
+    || thread.join().unwrap()
+}

@@ -1,0 +1,117 @@
+//! A shared state together with the ordered record of its changes.
+
+mod inbox;
+mod subscription;
+
+pub use subscription::{FeedEvent, Subscription};
+
+use crate::root::{Edited, Root};
+use inbox::Published;
+use std::{fmt, sync::Arc};
+
+/// Changes that a subscriber may fall behind by, unless it chooses its own limit.
+pub(crate) const DEFAULT_LAG_LIMIT: usize = 65_536;
+
+/// A state `S` that threads replace without a lock, and subscribers to the changes `C` that they make.
+///
+/// [`SnapshotMap`](crate::SnapshotMap) is a `Feed` of one map. Use `Feed` itself when several
+/// collections must change in one step. `S` is cloned often, so build it from snapshots and `Arc`s.
+/// Dropping the feed ends its subscriptions, once they have delivered what is queued.
+///
+/// ```
+/// use kube_lockfree_core::{Feed, FeedEvent};
+///
+/// let total: Feed<u32, &str> = Feed::new(0);
+/// let mut subscription = total.subscribe();
+/// total.update(|total| Some((total + 5, vec!["added five"])));
+///
+/// assert!(matches!(subscription.try_next(), Some(FeedEvent::Initial(0))));
+/// assert!(matches!(subscription.try_next(), Some(FeedEvent::Change("added five"))));
+/// assert_eq!(total.snapshot(), 5);
+/// ```
+pub struct Feed<S: Clone, C> {
+    root: Arc<Root<Published<S, C>>>,
+}
+
+impl<S: Clone, C> Feed<S, C> {
+    /// A feed with no subscribers.
+    pub fn new(state: S) -> Self {
+        Self { root: Arc::new(Root::new(Published::new(state))) }
+    }
+
+    /// Looks at the current state without cloning it. A slow `read` delays nobody.
+    #[inline]
+    pub fn read<R>(&self, read: impl FnOnce(&S) -> R) -> R {
+        self.root.read(|published| read(&published.state))
+    }
+
+    /// A clone of the current state.
+    #[must_use]
+    pub fn snapshot(&self) -> S {
+        self.read(S::clone)
+    }
+
+    /// Replaces the state and queues the changes in one step, and says whether it did.
+    ///
+    /// `edit` returns `None` to write nothing. It may run more than once, and on other writers'
+    /// threads, so it must be a pure function of the state and must not write to this feed.
+    pub fn update(&self, edit: impl Fn(&S) -> Option<(S, Vec<C>)> + Send + Sync + 'static) -> bool {
+        self.write_fairly(move |state| {
+            let next = edit(state);
+            let wrote = next.is_some();
+            (next, wrote)
+        })
+    }
+
+    /// Subscribes with a lag limit of 65,536 changes.
+    pub fn subscribe(&self) -> Subscription<S, C> {
+        self.subscribe_with_limit(DEFAULT_LAG_LIMIT)
+    }
+
+    /// Subscribes. Once more than `lag_limit` changes wait for this subscriber, they are freed, and
+    /// it gets [`FeedEvent::Resync`] in their place.
+    pub fn subscribe_with_limit(&self, lag_limit: usize) -> Subscription<S, C> {
+        Subscription::open(Arc::clone(&self.root), lag_limit)
+    }
+
+    /// How many changes the slowest subscriber has yet to collect.
+    #[must_use]
+    pub fn max_lag(&self) -> usize {
+        self.root.read(Published::max_lag)
+    }
+
+    pub(crate) fn write<I, R>(&self, edit: impl Fn(&S) -> Edited<(S, I), R>) -> R
+    where
+        I: IntoIterator<Item = C>,
+    {
+        self.root.update(|published| published.edited(edit(&published.state)))
+    }
+
+    pub(crate) fn write_fairly<I, R>(
+        &self,
+        edit: impl Fn(&S) -> Edited<(S, I), R> + Send + Sync + 'static,
+    ) -> R
+    where
+        I: IntoIterator<Item = C>,
+    {
+        self.root.update_fairly(move |published| published.edited(edit(&published.state)))
+    }
+}
+
+impl<S: Clone + Default, C> Default for Feed<S, C> {
+    fn default() -> Self {
+        Self::new(S::default())
+    }
+}
+
+impl<S: Clone, C> Drop for Feed<S, C> {
+    fn drop(&mut self) {
+        self.root.update(|published| (published.closed(), ()));
+    }
+}
+
+impl<S: Clone, C> fmt::Debug for Feed<S, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Feed").field("max_lag", &self.max_lag()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,65 @@
+//! Lock-free collections for programs in which watchers write and workers read.
+//!
+//! This crate needs neither Kubernetes nor an async runtime. The `kube-lockfree` crate wires it into
+//! kube-runtime and re-exports all of it.
+//!
+//! | to | use |
+//! | --- | --- |
+//! | share a map or set, and iterate it while it changes | [`SnapshotMap`], [`SnapshotSet`] |
+//! | know who refers to what, from either side | [`RefIndex`] |
+//! | drop repeated and late watch events | [`ResourceVersionMap`] |
+//! | change several collections in one step, and publish the changes | [`Feed`] |
+//! | pass around streams that are safe to log | [`EventSource`] |
+//!
+//! # Trade-offs
+//!
+//! Each structure is an immutable trie behind one atomic pointer. Reads take no lock and snapshots
+//! are O(1), but a write that changes something copies a path of the trie, and such writes do not run
+//! in parallel. For a write-heavy map that needs no snapshots, a sharded lock is faster.
+//!
+//! # Consistency
+//!
+//! Each call takes effect at one instant, except [`ResourceVersionMap::retain`] and a [`Relist`],
+//! which are atomic for each key. A snapshot keeps its own version alive and no other. A removed value
+//! is dropped with the last snapshot or subscriber that holds it, with no deferred collection.
+//!
+//! Writes to different structures are ordered too. If one thread registers an interest in a
+//! [`RefIndex`] and then reads a [`SnapshotMap`], while another updates the map and then looks up who
+//! is interested, at least one sees the other's write. In the opposite order an update can be lost.
+//!
+//! # Progress
+//!
+//! A thread that stalls or panics, even inside your `Hash`, `Eq`, `Clone` or `Drop`, stops no other,
+//! and leaves no write half done. Writes allocate, so they are as lock-free as the global allocator,
+//! and they call the wakers of sleeping subscribers, which are the async runtime's code.
+
+mod feed;
+mod hash;
+mod map;
+#[cfg_attr(loom_model, path = "../loom-tests/src/primitives.rs")]
+mod primitives;
+mod ref_index;
+mod root;
+mod set;
+pub mod source;
+mod stack;
+mod trie;
+mod version;
+
+pub use equivalent::Equivalent;
+pub use feed::{Feed, FeedEvent, Subscription};
+pub use hash::{DefaultHashBuilder, DefaultHasher};
+pub use map::{Batch, Change, MapSnapshot, SnapshotMap};
+pub use ref_index::{RefIndex, RefSnapshot};
+pub use set::{SetChange, SetSnapshot, SnapshotSet};
+#[doc(inline)]
+pub use source::EventSource;
+pub use version::{Observation, Relist, ResourceVersion, ResourceVersionMap, Scope, Vanished, VersionKey};
+
+/// The iterators over snapshots.
+pub mod iter {
+    pub use crate::{
+        map::{MapIntoIter, MapIter},
+        set::{SetIntoIter, SetIter},
+    };
+}

@@ -1,0 +1,59 @@
+//! One key's step from an old value to a new one.
+
+use std::fmt;
+
+/// Behind a pointer, so that copying a leaf or recording a change clones no key or value.
+pub(super) type Entry<K, V> = triomphe::Arc<(K, V)>;
+
+/// An entry that was added, replaced or removed. `Debug` shows the key but no value.
+pub struct Change<K, V> {
+    pub(super) old: Option<Entry<K, V>>,
+    /// The new entry, or the old one again after a removal.
+    latest: Entry<K, V>,
+    is_removal: bool,
+}
+
+impl<K, V> Change<K, V> {
+    pub(super) fn stored(old: Option<Entry<K, V>>, new: Entry<K, V>) -> Self {
+        Self { old, latest: new, is_removal: false }
+    }
+
+    pub(super) fn removed(old: Entry<K, V>) -> Self {
+        Self { old: Some(old.clone()), latest: old, is_removal: true }
+    }
+
+    /// The key that changed.
+    #[must_use]
+    pub fn key(&self) -> &K {
+        &self.latest.0
+    }
+
+    /// The value before, or `None` if the key was added.
+    #[must_use]
+    pub fn old_value(&self) -> Option<&V> {
+        self.old.as_ref().map(|entry| &entry.1)
+    }
+
+    /// The value after, or `None` if the key was removed.
+    #[must_use]
+    pub fn new_value(&self) -> Option<&V> {
+        (!self.is_removal).then_some(&self.latest.1)
+    }
+}
+
+impl<K, V> Clone for Change<K, V> {
+    fn clone(&self) -> Self {
+        Self { old: self.old.clone(), latest: self.latest.clone(), is_removal: self.is_removal }
+    }
+}
+
+impl<K: fmt::Debug, V> fmt::Debug for Change<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match (self.old_value(), self.new_value()) {
+            (None, _) => "Added",
+            (_, None) => "Removed",
+            _ => "Replaced",
+        };
+        f.debug_tuple(kind).field(self.key()).finish()
+    }
+}

@@ -1,0 +1,200 @@
+//! A map as a value.
+
+use super::change::{Change, Entry};
+use crate::{
+    DefaultHashBuilder, Equivalent,
+    trie::{self, Trie, public_iterator},
+};
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash},
+};
+
+/// An owned map that no other thread can change. Cloning it is O(1).
+///
+/// Editing a snapshot changes only that copy, in O(log n). `Debug` shows the length alone, because
+/// values may be secret.
+pub struct MapSnapshot<K, V, S = DefaultHashBuilder> {
+    entries: Trie<Entry<K, V>>,
+    hasher: S,
+}
+
+impl<K, V> MapSnapshot<K, V> {
+    /// An empty map.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl<K, V, S> MapSnapshot<K, V, S> {
+    /// An empty map that hashes with `hasher`.
+    pub fn with_hasher(hasher: S) -> Self {
+        Self { entries: Trie::Empty, hasher }
+    }
+
+    /// The number of entries.
+    #[must_use]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there are no entries.
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The entries, in no particular order.
+    pub fn iter(&self) -> MapIter<'_, K, V> {
+        MapIter(self.entries.iter())
+    }
+
+    /// The keys, in no particular order.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &K> {
+        self.iter().map(|(key, _)| key)
+    }
+
+    /// The values, in no particular order.
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &V> {
+        self.iter().map(|(_, value)| value)
+    }
+}
+
+impl<K: Hash + Eq, V, S: BuildHasher> MapSnapshot<K, V, S> {
+    /// The value for `key`.
+    #[inline]
+    pub fn get<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&V> {
+        self.entry(key).map(|entry| &entry.1)
+    }
+
+    /// The stored key and the value for `key`.
+    pub fn get_key_value<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<(&K, &V)> {
+        self.entry(key).map(|entry| (&entry.0, &entry.1))
+    }
+
+    /// Whether `key` has a value.
+    pub fn contains_key<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> bool {
+        self.entry(key).is_some()
+    }
+
+    /// Sets the value for `key` in this copy, and says whether the key is new.
+    pub fn insert(&mut self, key: K, value: V) -> bool {
+        self.put(Entry::new((key, value))).old.is_none()
+    }
+
+    /// Removes `key` from this copy, and says whether it was there.
+    pub fn remove<Q: Hash + Equivalent<K> + ?Sized>(&mut self, key: &Q) -> bool {
+        self.take(key).is_some()
+    }
+
+    /// The changes that lead from this snapshot to `newer`, in no particular order.
+    ///
+    /// Between snapshots of one map it costs O(changes × log n); between unrelated ones, O(n log n).
+    /// It cannot show an entry that came and went in between: a subscription does.
+    pub fn diff<'a>(&'a self, newer: &'a Self) -> impl Iterator<Item = Change<K, V>> + 'a
+    where
+        V: PartialEq,
+    {
+        let removed_or_changed =
+            self.entries.unshared_with(&newer.entries).filter_map(|old| match newer.entry(&old.0) {
+                None => Some(Change::removed(old.clone())),
+                Some(new) if Entry::ptr_eq(old, new) || old.1 == new.1 => None,
+                Some(new) => Some(Change::stored(Some(old.clone()), new.clone())),
+            });
+        let added = newer.entries.unshared_with(&self.entries).filter(|new| !self.contains_key(&new.0));
+        removed_or_changed.chain(added.map(|new| Change::stored(None, new.clone())))
+    }
+
+    #[inline]
+    pub(super) fn entry<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&Entry<K, V>> {
+        self.entries.find(self.hasher.hash_one(key), |entry| key.equivalent(&entry.0))
+    }
+
+    pub(super) fn put(&mut self, new: Entry<K, V>) -> Change<K, V> {
+        let hash = self.hasher.hash_one(&new.0);
+        let old = self.entries.find(hash, |entry| entry.0 == new.0).cloned();
+        match &old {
+            Some(old) => self.entries.replace(hash, |entry| Entry::ptr_eq(entry, old), Some(new.clone())),
+            None => self.entries.add(hash, new.clone(), &|entry| self.hasher.hash_one(&entry.0)),
+        }
+        Change::stored(old, new)
+    }
+
+    pub(super) fn take<Q: Hash + Equivalent<K> + ?Sized>(&mut self, key: &Q) -> Option<Change<K, V>> {
+        let hash = self.hasher.hash_one(key);
+        let old = self.entries.find(hash, |entry| key.equivalent(&entry.0))?.clone();
+        self.entries.replace(hash, |entry| Entry::ptr_eq(entry, &old), None);
+        Some(Change::removed(old))
+    }
+}
+
+impl<K, V, S: Clone> Clone for MapSnapshot<K, V, S> {
+    fn clone(&self) -> Self {
+        Self { entries: self.entries.clone(), hasher: self.hasher.clone() }
+    }
+}
+
+impl<K, V, S: Default> Default for MapSnapshot<K, V, S> {
+    fn default() -> Self {
+        Self::with_hasher(S::default())
+    }
+}
+
+impl<K, V, S> fmt::Debug for MapSnapshot<K, V, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MapSnapshot").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+impl<K: Hash + Eq, V: PartialEq, S: BuildHasher> PartialEq for MapSnapshot<K, V, S> {
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.diff(other).next().is_none()
+    }
+}
+
+impl<K: Hash + Eq, V: Eq, S: BuildHasher> Eq for MapSnapshot<K, V, S> {}
+
+impl<K: Hash + Eq, V, S: BuildHasher> Extend<(K, V)> for MapSnapshot<K, V, S> {
+    fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
+        for (key, value) in entries {
+            self.insert(key, value);
+        }
+    }
+}
+
+impl<K: Hash + Eq, V, S: BuildHasher + Default> FromIterator<(K, V)> for MapSnapshot<K, V, S> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        let mut map = Self::default();
+        map.extend(entries);
+        map
+    }
+}
+
+impl<'a, K, V, S> IntoIterator for &'a MapSnapshot<K, V, S> {
+    type Item = (&'a K, &'a V);
+    type IntoIter = MapIter<'a, K, V>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl<K: Clone, V: Clone, S> IntoIterator for MapSnapshot<K, V, S> {
+    type Item = (K, V);
+    type IntoIter = MapIntoIter<K, V>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        MapIntoIter(trie::IntoIter::new(self.entries))
+    }
+}
+
+public_iterator! {
+    /// Borrows the entries of a [`MapSnapshot`].
+    MapIter['a, K, V](trie::Iter<'a, Entry<K, V>>) -> (&'a K, &'a V), [], |entry| (&entry.0, &entry.1)
+}
+
+public_iterator! {
+    /// Owns a [`MapSnapshot`] and yields clones of its entries.
+    MapIntoIter[K, V](trie::IntoIter<Entry<K, V>>) -> (K, V), [K: Clone, V: Clone], Entry::unwrap_or_clone
+}

@@ -1,0 +1,150 @@
+//! The shared set.
+
+mod snapshot;
+
+pub use snapshot::{SetChange, SetIntoIter, SetIter, SetSnapshot};
+
+use crate::{DefaultHashBuilder, Equivalent, Feed, Subscription};
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash},
+};
+
+/// A set with lock-free reads and writes, atomic batches, O(1) snapshots and a change feed.
+///
+/// Share it by reference or in an `Arc`: `clone` gives an independent copy.
+///
+/// ```
+/// use kube_lockfree_core::{SetChange, SnapshotSet};
+///
+/// let ready: SnapshotSet<&str> = SnapshotSet::new();
+/// ready.insert("a");
+/// ready.apply([SetChange::Remove("a"), SetChange::Insert("b")]);
+/// assert_eq!(Vec::from_iter(ready.snapshot()), ["b"]);
+/// ```
+pub struct SnapshotSet<T, S: Clone = DefaultHashBuilder> {
+    feed: Feed<SetSnapshot<T, S>, SetChange<T>>,
+}
+
+impl<T> SnapshotSet<T> {
+    /// An empty set.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl<T, S: Clone> SnapshotSet<T, S> {
+    /// An empty set that hashes with `hasher`.
+    pub fn with_hasher(hasher: S) -> Self {
+        SetSnapshot::with_hasher(hasher).into()
+    }
+
+    /// The number of items.
+    #[must_use]
+    pub fn len(&self) -> usize {
+        self.feed.read(SetSnapshot::len)
+    }
+
+    /// Whether there are no items.
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.feed.read(SetSnapshot::is_empty)
+    }
+
+    /// The whole set at this instant, in O(1).
+    #[must_use]
+    pub fn snapshot(&self) -> SetSnapshot<T, S> {
+        self.feed.snapshot()
+    }
+
+    /// The current state and then every change, as [`Feed::subscribe`] gives them.
+    pub fn subscribe(&self) -> Subscription<SetSnapshot<T, S>, SetChange<T>> {
+        self.feed.subscribe()
+    }
+
+    /// Subscribes with a chosen lag limit, as [`Feed::subscribe_with_limit`] does.
+    pub fn subscribe_with_limit(&self, lag_limit: usize) -> Subscription<SetSnapshot<T, S>, SetChange<T>> {
+        self.feed.subscribe_with_limit(lag_limit)
+    }
+}
+
+impl<T: Hash + Eq + Clone, S: BuildHasher + Clone> SnapshotSet<T, S> {
+    /// Whether `item` is in the set.
+    pub fn contains<Q: Hash + Equivalent<T> + ?Sized>(&self, item: &Q) -> bool {
+        self.feed.read(|set| set.contains(item))
+    }
+
+    /// Adds `item`, and says whether it is new. Of threads racing to add it, one hears `true`.
+    pub fn insert(&self, item: T) -> bool {
+        self.feed.write(|set| {
+            let mut next = set.clone();
+            let is_new = next.insert(item.clone());
+            (is_new.then(|| (next, [SetChange::Insert(item.clone())])), is_new)
+        })
+    }
+
+    /// Removes `item`, and says whether it was there.
+    pub fn remove<Q: Hash + Equivalent<T> + ?Sized>(&self, item: &Q) -> bool {
+        self.feed.write(|set| {
+            let Some(held) = set.get(item) else { return (None, false) };
+            let mut next = set.clone();
+            next.remove(item);
+            (Some((next, [SetChange::Remove(held.clone())])), true)
+        })
+    }
+
+    /// Makes the changes in order, as one step. Smaller writes cannot starve it: they help it finish.
+    pub fn apply(&self, batch: impl IntoIterator<Item = SetChange<T>>)
+    where
+        T: Send + Sync + 'static,
+    {
+        let batch: Vec<SetChange<T>> = batch.into_iter().collect();
+        self.feed.update(move |set| {
+            let mut next = set.clone();
+            let takes_effect = |change: &&SetChange<T>| match change {
+                SetChange::Insert(item) => next.insert(item.clone()),
+                SetChange::Remove(item) => next.remove(item),
+            };
+            let changes: Vec<SetChange<T>> = batch.iter().filter(takes_effect).cloned().collect();
+            (!changes.is_empty()).then_some((next, changes))
+        });
+    }
+}
+
+impl<T, S: Clone> From<SetSnapshot<T, S>> for SnapshotSet<T, S> {
+    fn from(snapshot: SetSnapshot<T, S>) -> Self {
+        Self { feed: Feed::new(snapshot) }
+    }
+}
+
+/// An independent set with the same items and no subscribers, in O(1).
+impl<T, S: Clone> Clone for SnapshotSet<T, S> {
+    fn clone(&self) -> Self {
+        self.snapshot().into()
+    }
+}
+
+impl<T, S: Clone + Default> Default for SnapshotSet<T, S> {
+    fn default() -> Self {
+        Self::with_hasher(S::default())
+    }
+}
+
+impl<T: Hash + Eq + Clone, S: BuildHasher + Clone + Default> FromIterator<T> for SnapshotSet<T, S> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        SetSnapshot::from_iter(items).into()
+    }
+}
+
+impl<T: Hash + Eq + Clone + Send + Sync + 'static, S: BuildHasher + Clone> Extend<T> for SnapshotSet<T, S> {
+    fn extend<I: IntoIterator<Item = T>>(&mut self, items: I) {
+        self.apply(items.into_iter().map(SetChange::Insert));
+    }
+}
+
+impl<T, S: Clone> fmt::Debug for SnapshotSet<T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SnapshotSet").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

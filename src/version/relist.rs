@@ -1,0 +1,88 @@
+//! A list of one scope, set against what the version map held when it began.
+
+use super::{
+    Earlier, Entries, Observation, ResourceVersion, ResourceVersionMap, Scope, VersionKey,
+    entry::{Advance, Entry, Word},
+    find,
+};
+use crate::{DefaultHashBuilder, trie::Trie};
+use std::{collections::HashMap, fmt, hash::BuildHasher};
+
+/// An object that the map knew and a completed relist did not bring.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Vanished {
+    /// The scope that was relisted.
+    pub scope: Scope,
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+    /// The object's UID.
+    pub uid: String,
+    /// The last version seen.
+    pub version: ResourceVersion,
+}
+
+/// A relist in progress, from [`ResourceVersionMap::relist`].
+///
+/// Dropping it abandons the relist: what it observed stays recorded, and nothing vanishes.
+#[must_use = "call `finish` to learn what vanished"]
+pub struct Relist<S = DefaultHashBuilder> {
+    map: ResourceVersionMap<S>,
+    scope: Scope,
+    at_start: Entries,
+    /// The scope's entries that the list has yet to bring, by address, with their versions at the start.
+    unlisted: HashMap<usize, (Entry, Word), DefaultHashBuilder>,
+}
+
+impl<S: BuildHasher + Clone> Relist<S> {
+    pub(super) fn begin(map: ResourceVersionMap<S>, scope: &Scope) -> Self {
+        let at_start = map.root.read(Trie::clone);
+        let in_scope = at_start.iter().filter(|entry| scope.contains(entry.key()));
+        let unlisted = in_scope.map(|entry| (entry.address(), (entry.clone(), entry.word()))).collect();
+        Self { map, scope: scope.clone(), at_start, unlisted }
+    }
+
+    /// Judges and records a listed object. A list is the truth, so an earlier version is news too.
+    pub fn observe(&mut self, key: VersionKey<'_>, uid: &str, version: &str) -> Observation {
+        if let Some(entry) = find(&self.at_start, self.map.hasher.hash_one(key), key) {
+            self.unlisted.remove(&entry.address());
+        }
+        self.map.record(key, uid, version, Earlier::IsNews)
+    }
+
+    /// Frees and returns the scope's objects that were not listed.
+    ///
+    /// An object that another watch reported news of meanwhile is kept: that watch will see its delete.
+    pub fn finish(self) -> Vec<Vanished> {
+        let swept = self.unlisted.values().filter(|(entry, word)| self.sweep(entry, *word));
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let describe = |(entry, word): &(Entry, Word)| Vanished {
+            scope: self.scope.clone(),
+            namespace: text(entry.key().namespace),
+            name: text(entry.key().name),
+            uid: text(entry.uid()),
+            version: entry.version(*word).into(),
+        };
+        swept.map(describe).collect()
+    }
+
+    fn sweep(&self, entry: &Entry, at_start: Word) -> bool {
+        loop {
+            let seen = entry.word();
+            if entry.version(seen) != entry.version(at_start) {
+                return false;
+            }
+            if let Advance::Sealed = entry.seal(seen) {
+                return self.map.remove_if(entry.key(), |held| held.address() == entry.address());
+            }
+        }
+    }
+}
+
+impl<S> fmt::Debug for Relist<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Relist").field("scope", &self.scope).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,51 @@
+//! Control planes, fleets, faults and a simulated cluster, for the tests, the demo and the benchmarks.
+
+mod control_plane;
+pub mod faults;
+mod fleet;
+mod process;
+mod scenario;
+pub mod simulation;
+
+pub use control_plane::ControlPlane;
+pub use fleet::{Fleet, Kind, Size};
+pub use process::{Process, built_example, sibling};
+pub use scenario::Scenario;
+
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// Polls `holds` until it does.
+///
+/// # Panics
+/// After 90 seconds, naming `what`.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds().await {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        sleep(Duration::from_millis(25)).await;
+    }
+}
+
+/// Compiles every Rust snippet in the manual.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => {$(
+            #[doc = include_str!(concat!("../../", $path))]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme: "README.md",
+        contributing: "CONTRIBUTING.md",
+        design: "docs/design.md",
+        getting_started: "docs/getting-started.md",
+        guarantees: "docs/guarantees.md",
+        migrating: "docs/migrating.md",
+        operating: "docs/operating.md",
+        performance: "docs/performance.md",
+        testing: "docs/testing.md",
+    }
+}

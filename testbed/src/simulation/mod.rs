@@ -1,0 +1,190 @@
+//! Random watch histories through the real adapters and `Controller`, on paused time.
+
+mod server;
+mod workload;
+
+use fastrand::Rng;
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    ResourceExt,
+    runtime::controller::{Action, Config},
+};
+use kube_lockfree::{Cache, CacheEvent, Error, Tracker, source::BoxSource};
+use server::Server;
+use std::{
+    collections::{BTreeSet, HashMap},
+    io,
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+use tokio::time::{sleep, timeout};
+use workload::{Inputs, Seen, random_object, stamp, truth};
+
+/// How large a history is.
+#[derive(Clone, Copy, Debug)]
+pub struct Scale {
+    /// The names that owners may have, and inputs too. At least 2.
+    pub names: usize,
+    /// Random steps before the cluster goes quiet.
+    pub steps: usize,
+}
+
+/// What happened in one history.
+#[derive(Debug)]
+pub struct Report {
+    /// Owners that existed at rest.
+    pub owners: usize,
+    /// Writes to the simulated server.
+    pub changes: usize,
+    /// Reconciles started.
+    pub reconciles: usize,
+    /// Relists completed.
+    pub relists: u64,
+    /// Every broken promise. There should be none.
+    pub faults: Vec<String>,
+}
+
+struct Context {
+    tracker: Tracker<ConfigMap>,
+    inputs: Inputs,
+    record: Mutex<Record>,
+}
+
+struct Record {
+    rng: Rng,
+    reconciles: usize,
+    last_seen: HashMap<String, Seen>,
+}
+
+async fn reconcile(owner: Arc<ConfigMap>, context: Arc<Context>) -> io::Result<Action> {
+    let (pause, dice) = {
+        let mut record = context.record.lock().unwrap();
+        record.reconciles += 1;
+        (Duration::from_millis(record.rng.u64(..20)), record.rng.u8(..12))
+    };
+    let mut reads = context.tracker.begin(&owner);
+    // Now and then the reconcile is cancelled between two reads, or fails after them.
+    let patience = if dice == 0 { pause * 3 / 2 } else { Duration::MAX };
+    let seen =
+        timeout(patience, context.inputs.read(&owner, &mut reads, pause)).await?.map_err(io::Error::other)?;
+    if dice == 1 {
+        return Err(io::Error::other("simulated failure"));
+    }
+    context.record.lock().unwrap().last_seen.insert(owner.name_any(), seen);
+    reads.finish();
+    Ok(Action::await_change())
+}
+
+/// Plays the history that `seed` stands for.
+pub fn run(seed: u64, scale: Scale) -> Report {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("a runtime without I/O builds").block_on(play(Rng::with_seed(seed), scale))
+}
+
+async fn play(mut rng: Rng, scale: Scale) -> Report {
+    let (mut owner_server, mut input_server) = (Server::default(), Server::default());
+    let lag_limit = [2, 10, 65_536, 65_536][rng.usize(..4)];
+    let owners = Cache::builder().lag_limit(lag_limit).stream(owner_server.watch(|_| true)).build();
+    // Two overlapping selectors, so that objects move between watches.
+    let inputs = Cache::builder()
+        .lag_limit(lag_limit)
+        .stream(input_server.watch(|input| input.labels()["tier"] != "web"))
+        .stream(input_server.watch(|input| input.labels()["tier"] != "db"))
+        .build();
+    let mut replica = Replica { events: inputs.subscribe(), stamps: BTreeSet::new(), is_consistent: true };
+
+    // A controller with no inputs has its store filled in another way, which this one plays.
+    let _unpolled = rng.bool().then(|| owners.controller().build());
+    // `owns` also holds reconciles back until the inputs are ready.
+    let builder = owners.controller().owns(&inputs);
+    let record = Mutex::new(Record { rng: rng.fork(), reconciles: 0, last_seen: HashMap::new() });
+    let context = Arc::new(Context { tracker: builder.tracker(), inputs: Inputs::new(inputs), record });
+    let controller =
+        builder.build().with_config(Config::default().concurrency(rng.u16(..4) * scale.names as u16 / 4));
+    let retry = |_, _: &io::Error, _| Action::requeue(Duration::from_secs(1));
+    let mut controller = pin!(controller.run(reconcile, retry, Arc::clone(&context)).for_each(async |_| ()));
+
+    for _ in 0..scale.steps {
+        let server = if rng.u8(..3) == 0 { &mut owner_server } else { &mut input_server };
+        match rng.u8(..10) {
+            0..4 => change(server, scale.names, &mut rng),
+            4..7 => server.disturb(&mut rng, scale.names),
+            // While only this sleeps, the controller is a stalled subscriber.
+            7 => sleep(Duration::from_millis(rng.u64(..400))).await,
+            8 if rng.bool() => replica.catch_up(),
+            _ => drop(timeout(Duration::from_millis(1 << rng.u8(..12)), &mut controller).await),
+        }
+    }
+
+    let quiet = Duration::from_secs(60);
+    owner_server.calm_down();
+    input_server.calm_down();
+    timeout(quiet, &mut controller).await.expect_err("the controller keeps running");
+    replica.catch_up();
+    let mut report = judge(&owner_server, &input_server, &context, &replica);
+    report.relists += owners.stats().relists;
+
+    (0..scale.names).for_each(|number| owner_server.write(number, None));
+    owner_server.calm_down();
+    timeout(quiet, &mut controller).await.expect_err("the controller keeps running");
+    if context.tracker.edges() > 0 {
+        report.faults.push(format!("{} edges outlived their owners", context.tracker.edges()));
+    }
+    report
+}
+
+/// Edits, deletes, re-creates, or creates and at once deletes.
+fn change(server: &mut Server, names: usize, rng: &mut Rng) {
+    let number = rng.usize(..names);
+    let exists_in_turn: &[bool] =
+        [&[true][..], &[true], &[true], &[false], &[false, true], &[true, false]][rng.usize(..6)];
+    for exists in exists_in_turn {
+        server.write(number, exists.then(|| random_object(number, names, rng)));
+    }
+}
+
+fn judge(owners: &Server, inputs: &Server, context: &Context, replica: &Replica) -> Report {
+    let record = context.record.lock().unwrap();
+    let stale = owners.objects.values().filter_map(|owner| {
+        let (seen, truth) = (record.last_seen.get(&owner.name_any()), truth(owner, inputs));
+        (seen != Some(&truth)).then(|| format!("{} saw {seen:?}, not {truth:?}", owner.name_any()))
+    });
+    let mut faults: Vec<String> = stale.collect();
+    if !replica.is_consistent || replica.stamps != inputs.objects.values().map(stamp).collect() {
+        faults.push("a subscriber's events do not add up to the cluster".into());
+    }
+    Report {
+        owners: owners.objects.len(),
+        changes: owners.revision + inputs.revision,
+        reconciles: record.reconciles,
+        relists: context.inputs.cache.stats().relists,
+        faults,
+    }
+}
+
+/// A subscriber that rebuilds the cache from its events, and seldom looks at them.
+struct Replica {
+    events: BoxSource<CacheEvent<ConfigMap>, Error>,
+    stamps: BTreeSet<String>,
+    is_consistent: bool,
+}
+
+impl Replica {
+    fn catch_up(&mut self) {
+        while let Some(event) = self.events.next().now_or_never().flatten() {
+            match event {
+                Ok(CacheEvent::Initial(all) | CacheEvent::Resync(all)) => {
+                    self.stamps = all.iter().map(|object| stamp(object)).collect();
+                }
+                Ok(CacheEvent::Added(new)) => self.is_consistent &= self.stamps.insert(stamp(&new)),
+                Ok(CacheEvent::Deleted(old)) => self.is_consistent &= self.stamps.remove(&stamp(&old)),
+                Ok(CacheEvent::Updated { old, new }) => {
+                    self.is_consistent &= self.stamps.remove(&stamp(&old)) && self.stamps.insert(stamp(&new));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}

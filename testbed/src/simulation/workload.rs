@@ -1,0 +1,126 @@
+//! What the simulated owners read, through the adapters and straight from the server's truth.
+
+use super::server::Server;
+use fastrand::Rng;
+use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use kube::{
+    ResourceExt,
+    core::{Expression, ObjectMeta},
+};
+use kube_lockfree::{Cache, Error, Index, Query, Reads};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+const TIERS: [&str; 3] = ["web", "db", "batch"];
+
+/// The versions of all that one reconcile read, with a note for each absent object.
+pub(super) type Seen = BTreeSet<String>;
+
+fn locate(number: usize) -> (String, String) {
+    (format!("ns-{}", number % 2), format!("object-{number}"))
+}
+
+/// An object that names another (`next`), has a `tier`, and is owned by an owner in its namespace.
+pub(super) fn random_object(number: usize, names: usize, rng: &mut Rng) -> ConfigMap {
+    let (namespace, name) = locate(number);
+    let owner = OwnerReference {
+        api_version: "v1".into(),
+        kind: "ConfigMap".into(),
+        name: locate(rng.usize(..names / 2) * 2 + number % 2).1,
+        ..OwnerReference::default()
+    };
+    let labels = [("tier", TIERS[rng.usize(..3)].to_owned()), ("group", rng.usize(..names / 2).to_string())];
+    let data = [("next", rng.usize(..names)), ("plan", rng.usize(..4))];
+    ConfigMap {
+        metadata: ObjectMeta {
+            namespace: Some(namespace),
+            name: Some(name),
+            labels: Some(labels.map(|(key, value)| (key.into(), value)).into()),
+            owner_references: Some(vec![owner]),
+            ..ObjectMeta::default()
+        },
+        data: Some(data.map(|(key, value)| (key.into(), value.to_string())).into()),
+        ..ConfigMap::default()
+    }
+}
+
+fn field(object: &ConfigMap, key: &str) -> usize {
+    object.data.as_ref().and_then(|data| data[key].parse().ok()).expect("every object has its fields")
+}
+
+pub(super) fn stamp(object: &ConfigMap) -> String {
+    format!("{}@{}", object.name_any(), object.resource_version().unwrap_or_default())
+}
+
+fn parent(child: &ConfigMap) -> String {
+    child.owner_references()[0].name.clone()
+}
+
+pub(super) struct Inputs {
+    pub(super) cache: Cache<ConfigMap>,
+    by_next: Index<ConfigMap, usize>,
+    by_parent: Index<ConfigMap, String>,
+}
+
+impl Inputs {
+    pub(super) fn new(cache: Cache<ConfigMap>) -> Self {
+        let by_next = cache.add_index(|input| [field(input, "next")]);
+        Self { by_next, by_parent: cache.add_index(|input| [parent(input)]), cache }
+    }
+
+    /// Reads what `owner`'s plan says, pausing between reads so that the cluster changes under it.
+    pub(super) async fn read(
+        &self,
+        owner: &ConfigMap,
+        reads: &mut Reads<ConfigMap>,
+        pause: Duration,
+    ) -> Result<Seen, Error> {
+        let mut seen = Seen::from([format!("self {}", stamp(owner))]);
+        let mut next = field(owner, "next");
+        let group = Expression::Equal("group".into(), owner.labels()["group"].clone());
+        let listed: Vec<Arc<ConfigMap>> = match field(owner, "plan") {
+            0 => Vec::new(),
+            1 => {
+                let query =
+                    Query::all().matching(group).matching(Expression::NotEqual("tier".into(), "db".into()));
+                reads.list(&self.cache, &query).await?
+            }
+            2 => {
+                reads
+                    .list(&self.cache, &Query::all().in_namespace("ns-0").indexed(&self.by_next, next))
+                    .await?
+            }
+            // Untracked: only `owns` keeps this one current.
+            _ => self.cache.list(&Query::all().indexed(&self.by_parent, owner.name_any())),
+        };
+        seen.extend(listed.iter().map(|input| format!("listed {}", stamp(input))));
+        for _ in 0..2 {
+            tokio::time::sleep(pause).await;
+            let (namespace, name) = locate(next);
+            let input = reads.get(&self.cache, &namespace, &name).await?;
+            next = follow(next, input.as_deref(), &mut seen);
+        }
+        Ok(seen)
+    }
+}
+
+fn follow(number: usize, input: Option<&ConfigMap>, seen: &mut Seen) -> usize {
+    seen.insert(input.map_or(format!("missing {number}"), stamp));
+    input.map_or(number, |input| field(input, "next"))
+}
+
+/// What [`Inputs::read`] must give once the cluster is quiet.
+pub(super) fn truth(owner: &ConfigMap, inputs: &Server) -> Seen {
+    let mut seen = Seen::from([format!("self {}", stamp(owner))]);
+    let (mut next, plan) = (field(owner, "next"), field(owner, "plan"));
+    let is_listed = |(number, input): &(&usize, &ConfigMap)| match plan {
+        0 => false,
+        1 => input.labels()["group"] == owner.labels()["group"] && input.labels()["tier"] != "db",
+        2 => number.is_multiple_of(2) && field(input, "next") == next,
+        _ => parent(input) == owner.name_any(),
+    };
+    seen.extend(inputs.objects.iter().filter(is_listed).map(|(_, input)| format!("listed {}", stamp(input))));
+    for _ in 0..2 {
+        next = follow(next, inputs.objects.get(&next), &mut seen);
+    }
+    seen
+}

@@ -1,0 +1,6 @@
+//! Each structure against a plain sequential model: on one thread by property tests, and on several
+//! by checking recorded histories for linearizability.
+
+mod linearizability;
+mod properties;
+mod subjects;

@@ -1,0 +1,102 @@
+//! A write that keeps losing asks the others for help.
+
+use kube_lockfree_core::{Feed, FeedEvent, RefIndex, SnapshotMap};
+use std::{
+    iter,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+/// Runs `large` while `small` is repeated, and requires it to finish first.
+fn finishes_beside(small: impl Fn(u32) + Sync, large: impl FnOnce()) {
+    let (has_started, is_done, deadline) =
+        (AtomicBool::new(false), AtomicBool::new(false), Instant::now() + Duration::from_secs(60));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for round in (0..).take_while(|_| !is_done.load(SeqCst)) {
+                assert!(Instant::now() < deadline, "the large write starved");
+                small(round);
+                has_started.store(true, SeqCst);
+            }
+        });
+        while !has_started.load(SeqCst) {
+            thread::yield_now();
+        }
+        large();
+        is_done.store(true, SeqCst);
+    });
+}
+
+#[test]
+fn a_batch_of_100_000_completes_beside_a_continuous_small_writer() {
+    let map: SnapshotMap<u32, u32> = SnapshotMap::new();
+    finishes_beside(
+        |round| _ = map.insert(u32::MAX, round),
+        || map.apply((0..100_000).map(|key| (key, key)).collect()),
+    );
+    assert_eq!(map.len(), 100_001);
+}
+
+#[test]
+fn removing_a_target_with_100_000_owners_completes_beside_a_continuous_small_writer() {
+    let index: RefIndex<u32, u32> = (0..100_000).map(|owner| (owner, 0)).collect();
+    finishes_beside(
+        |round| _ = index.replace(u32::MAX, [round + 1]),
+        || assert_eq!(index.remove_target(&0).len(), 100_000),
+    );
+    assert_eq!(index.len(), 1);
+}
+
+const LOSSES: usize = 3;
+
+/// Adds 100 to a feed. Its own thread is overtaken three times, and then meets `once_announced`.
+fn overtaken(feed: &Arc<Feed<u32, u32>>, once_announced: fn(&Arc<Feed<u32, u32>>) -> bool) -> bool {
+    let (shared, runs, owner) = (Arc::clone(feed), AtomicUsize::new(0), thread::current().id());
+    feed.update(move |total| {
+        if thread::current().id() == owner {
+            if runs.fetch_add(1, SeqCst) < LOSSES {
+                add_one_elsewhere(&shared);
+            } else if !once_announced(&shared) {
+                return None;
+            }
+        }
+        Some((total + 100, vec![100]))
+    })
+}
+
+fn add_one_elsewhere(feed: &Arc<Feed<u32, u32>>) -> bool {
+    let feed = Arc::clone(feed);
+    thread::spawn(move || feed.update(|total| Some((total + 1, vec![1])))).join().unwrap()
+}
+
+#[test]
+fn an_announced_write_whose_thread_is_frozen_is_finished_once_by_the_next_writer() {
+    let feed = Arc::new(Feed::new(0));
+    let mut subscription = feed.subscribe();
+    assert!(overtaken(&feed, add_one_elsewhere));
+    let changes = iter::from_fn(|| subscription.try_next()).filter_map(|event| match event {
+        FeedEvent::Change(change) => Some(change),
+        _ => None,
+    });
+    assert_eq!((feed.snapshot(), Vec::from_iter(changes)), (104, vec![1, 1, 1, 100, 1]));
+}
+
+#[test]
+fn an_announced_write_that_nobody_helps_commits_itself() {
+    let feed = Arc::new(Feed::new(0));
+    assert!(overtaken(&feed, |_| true));
+    assert_eq!(feed.snapshot(), 103);
+}
+
+#[test]
+fn an_announced_write_that_panics_or_declines_is_withdrawn() {
+    let feed = Arc::new(Feed::new(0));
+    catch_unwind(AssertUnwindSafe(|| overtaken(&feed, |_| resume_unwind(Box::new(()))))).unwrap_err();
+    assert!(add_one_elsewhere(&feed) && !overtaken(&feed, |_| false) && add_one_elsewhere(&feed));
+    assert_eq!(feed.snapshot(), 8);
+}
