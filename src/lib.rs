@@ -43,6 +43,7 @@ mod root;
 mod set;
 pub mod source;
 mod stack;
+mod take_cell;
 mod trie;
 mod version;
 

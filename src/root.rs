@@ -1,7 +1,45 @@
 //! The one atomic pointer behind each structure, and the protocol that replaces it.
+//!
+//! A reader loads the current [`Version`], which never changes. It writes nothing and helps nobody.
+//!
+//! # A write
+//!
+//! 1. Load the current version. If it carries an announcement, conclude that (steps 6 to 8) and load again.
+//! 2. Run the edit on its state. An edit that changes nothing ends here.
+//! 3. Compare and swap the pointer. A loser backs off and starts again.
+//! 4. The winner runs a `SeqCst` fence, and then [`State::on_commit`].
+//!
+//! # A write that keeps losing
+//!
+//! A slow edit could lose to quick ones for ever, so after three losses its owner asks for help.
+//!
+//! 5. The owner swaps in a copy of the version, its *base*, that carries the edit.
+//! 6. The owner, and every writer that meets the announcement, runs the edit on that copy.
+//! 7. Each proposes a *successor*: the edited state, or the base if the edit declined or panicked.
+//!    The first proposal is chosen.
+//! 8. Each tries to commit the chosen successor, as in steps 3 and 4.
+//!
+//! # Invariants
+//!
+//! - Only its chosen successor can follow an announced version. So the edit takes effect at most once,
+//!   and the owner learns from the successor whether it did. A thread may stall at any step, as any
+//!   other can do the rest.
+//! - Going back to the base runs none of the caller's code, and a helper keeps no panic of the edit.
+//!   So a panicking edit cannot block later writes, or panic a second time in a thread that unwinds.
+//! - A base may become current twice. A stale swap that then succeeds has edited the right state.
+//!
+//! # Ordering
+//!
+//! Loads acquire and swaps release, which publishes a state. That does not order two roots: threads that
+//! each write one and then read the other could both miss. The fence of step 4 rules that out, and
+//! "register, then read" rests on it. A thread that relies on a write which another thread committed
+//! needs the same fence, [`order_across_roots`].
 
 use crate::primitives::{AtomicArc, Contention, back_off, fence};
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::{Arc, atomic::Ordering},
+};
 
 /// Races that a write may lose before it asks the other writers to finish it.
 const LOSSES_BEFORE_ANNOUNCING: u32 = if cfg!(loom_model) { 1 } else { 3 };
@@ -17,10 +55,40 @@ pub(crate) type Edited<S, R> = (Option<S>, R);
 
 type AnnouncedEdit<S> = Arc<dyn Fn(&S) -> Option<S> + Send + Sync>;
 
+/// Orders the writes that this thread has made or seen before its later reads of other structures.
+#[inline]
+pub(crate) fn order_across_roots() {
+    fence(Ordering::SeqCst);
+}
+
 struct Version<S> {
     state: S,
-    /// While set, the only write that may follow is this edit of `state`.
-    announced: Option<AnnouncedEdit<S>>,
+    announcement: Option<Arc<Announcement<S>>>,
+}
+
+impl<S> Version<S> {
+    fn of(state: S) -> Arc<Self> {
+        Arc::new(Self { state, announcement: None })
+    }
+}
+
+struct Announcement<S> {
+    edit: AnnouncedEdit<S>,
+    base: Arc<Version<S>>,
+    /// Set once.
+    successor: AtomicArc<Option<Arc<Version<S>>>>,
+}
+
+impl<S> Announcement<S> {
+    /// The chosen successor. `edited` runs only if there is none yet.
+    fn choose(&self, edited: impl FnOnce() -> Option<S>) -> Arc<Version<S>> {
+        let unset = self.successor.load();
+        if unset.is_none() {
+            let proposal = edited().map_or_else(|| Arc::clone(&self.base), Version::of);
+            self.successor.compare_and_set(&unset, Arc::new(Some(proposal)));
+        }
+        Option::clone(&self.successor.load()).expect("this proposal or an earlier one was chosen")
+    }
 }
 
 pub(crate) struct Root<S> {
@@ -30,8 +98,7 @@ pub(crate) struct Root<S> {
 
 impl<S: State> Root<S> {
     pub(crate) fn new(state: S) -> Self {
-        let current = AtomicArc::new(Arc::new(Version { state, announced: None }));
-        Self { current, contention: Contention::default() }
+        Self { current: AtomicArc::new(Version::of(state)), contention: Contention::default() }
     }
 
     #[inline]
@@ -62,14 +129,24 @@ impl<S: State> Root<S> {
             back_off(losses);
         }
         let edit = Arc::new(edit);
-        let for_helpers = Arc::clone(&edit);
-        let announcement = self.announce(Arc::new(move |state| for_helpers(state).0));
-        let (next, result) = edit(&announcement.version.state);
-        if let Some(next) = next {
-            // Losing here means that a helper committed the same edit of the same state.
-            self.commit(&announcement.version, next);
+        loop {
+            let for_helpers = Arc::clone(&edit);
+            let (version, announcement) = self.announce(Arc::new(move |state| for_helpers(state).0));
+            let mut outcome = catch_unwind(AssertUnwindSafe(|| edit(&version.state)));
+            let next = outcome.as_mut().ok().and_then(|(next, _)| next.take());
+            let is_a_write = next.is_some();
+            let successor = announcement.choose(|| next);
+            let is_withdrawn = Arc::ptr_eq(&successor, &announcement.base);
+            if !self.commit(&version, successor) {
+                order_across_roots();
+            }
+            match outcome {
+                // The edit panicked on a helper's thread, and not here.
+                Ok(_) if is_a_write && is_withdrawn => {}
+                Ok((_, result)) => return result,
+                Err(panic) => resume_unwind(panic),
+            }
         }
-        result
     }
 
     fn attempt<R>(&self, edit: &impl Fn(&S) -> Edited<S, R>) -> Option<R> {
@@ -77,39 +154,43 @@ impl<S: State> Root<S> {
             let current = self.current.load();
             if !self.help(&current) {
                 let (next, result) = edit(&current.state);
-                return next.is_none_or(|next| self.commit(&current, next)).then_some(result);
+                return next.is_none_or(|next| self.commit(&current, Version::of(next))).then_some(result);
             }
         }
     }
 
-    fn announce(&self, edit: AnnouncedEdit<S>) -> Announcement<'_, S> {
+    fn announce(&self, edit: AnnouncedEdit<S>) -> (Arc<Version<S>>, Arc<Announcement<S>>) {
         loop {
             let current = self.current.load();
             if self.help(&current) {
                 continue;
             }
+            let announcement = Arc::new(Announcement {
+                edit: Arc::clone(&edit),
+                base: Arc::clone(&current),
+                successor: AtomicArc::new(Arc::new(None)),
+            });
             let version =
-                Arc::new(Version { state: current.state.clone(), announced: Some(Arc::clone(&edit)) });
+                Arc::new(Version { state: current.state.clone(), announcement: Some(Arc::clone(&announcement)) });
             if self.current.compare_and_set(&current, Arc::clone(&version)) {
-                return Announcement { root: self, version };
+                return (version, announcement);
             }
         }
     }
 
-    /// Finishes the edit that `current` announces, and says whether there was one.
+    /// Concludes the announcement that `current` carries, and says whether there was one.
+    #[inline]
     fn help(&self, current: &Arc<Version<S>>) -> bool {
-        let Some(edit) = &current.announced else { return false };
-        self.commit(current, edit(&current.state).unwrap_or_else(|| current.state.clone()));
+        let Some(announcement) = &current.announcement else { return false };
+        let edited = || catch_unwind(AssertUnwindSafe(|| (announcement.edit)(&current.state))).ok().flatten();
+        self.commit(current, announcement.choose(edited));
         true
     }
 
-    fn commit(&self, current: &Arc<Version<S>>, state: S) -> bool {
-        let next = Arc::new(Version { state, announced: None });
+    fn commit(&self, current: &Arc<Version<S>>, next: Arc<Version<S>>) -> bool {
         let won = self.current.compare_and_set(current, Arc::clone(&next));
         if won {
-            // Of two threads that each write one structure and then read the other, one must see
-            // the other's write. "Register, then read" rests on this.
-            fence(Ordering::SeqCst);
+            order_across_roots();
             next.state.on_commit();
             drop(next);
             self.contention.outlast_readers(current);
@@ -117,19 +198,5 @@ impl<S: State> Root<S> {
             self.contention.note_lost_race();
         }
         won
-    }
-}
-
-/// Withdraws an announced edit that wrote nothing or panicked, so that no later writer runs it.
-struct Announcement<'a, S: State> {
-    root: &'a Root<S>,
-    version: Arc<Version<S>>,
-}
-
-impl<S: State> Drop for Announcement<'_, S> {
-    fn drop(&mut self) {
-        if Arc::ptr_eq(&self.root.current.load(), &self.version) {
-            self.root.commit(&self.version, self.version.state.clone());
-        }
     }
 }

@@ -30,8 +30,10 @@ impl<T> AtomicArc<T> {
     pub(crate) fn compare_and_set(&self, current: &Arc<T>, next: Arc<T>) -> bool {
         let (current, next) = {
             let mut values = self.values.lock().unwrap();
-            values.push(next);
-            (values.iter().position(|value| Arc::ptr_eq(value, current)).unwrap(), values.len() - 1)
+            values.push(Arc::clone(&next));
+            // By first position, as a value may be stored twice.
+            let position = |wanted: &Arc<T>| values.iter().position(|value| Arc::ptr_eq(value, wanted)).unwrap();
+            (position(current), position(&next))
         };
         self.current.compare_exchange(current, next, Ordering::AcqRel, Ordering::Acquire).is_ok()
     }

@@ -1,50 +1,61 @@
-//! A feed's state and its subscribers' queues, as one immutable value.
-//!
-//! Because they change together, every subscriber sees the changes in the order of their commits.
+//! A feed's state and its subscribers' inboxes, as one immutable value.
 
+use super::backlog::Backlog;
 use crate::{
-    primitives::AtomicWaker,
+    primitives::{AtomicU64, AtomicWaker},
     root::{Edited, State},
-    stack::Stack,
     trie::Trie,
 };
-use std::sync::Arc;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 pub(super) struct Subscriber {
     pub(super) waker: AtomicWaker,
     pub(super) lag_limit: usize,
+    /// The changes collected or skipped so far. Only the subscriber writes it.
+    cursor: AtomicU64,
 }
 
-pub(super) struct Inbox<C> {
+impl Subscriber {
+    pub(super) fn new(lag_limit: usize) -> Self {
+        Self { waker: AtomicWaker::new(), lag_limit, cursor: AtomicU64::new(0) }
+    }
+
+    fn lag_behind(&self, published: u64) -> usize {
+        published.saturating_sub(self.cursor.load(Relaxed)).try_into().unwrap_or(usize::MAX)
+    }
+}
+
+struct Inbox<C> {
     subscriber: Arc<Subscriber>,
-    /// Empty once `lag` has passed the subscriber's limit.
-    pub(super) commits: Stack<Arc<[C]>>,
-    lag: usize,
+    backlog: Backlog<Arc<[C]>>,
+    /// The changes committed since the subscription began.
+    published: u64,
     /// Spreads the inboxes over the trie.
     id: u64,
 }
 
 impl<C> Inbox<C> {
-    pub(super) fn has_overflowed(&self) -> bool {
-        self.lag > self.subscriber.lag_limit
-    }
-
-    fn emptied(&self) -> Self {
-        Self { subscriber: Arc::clone(&self.subscriber), commits: Stack::new(), lag: 0, id: self.id }
+    fn lag(&self) -> usize {
+        self.subscriber.lag_behind(self.published)
     }
 
     fn with(&self, commit: &Arc<[C]>) -> Self {
-        let mut next = Self { lag: self.lag.saturating_add(commit.len()), ..self.emptied() };
-        if !next.has_overflowed() {
-            next.commits = self.commits.pushed(Arc::clone(commit));
-        }
-        next
+        let published = self.published + commit.len() as u64;
+        let backlog = if self.subscriber.lag_behind(published) > self.subscriber.lag_limit {
+            Backlog::EMPTY
+        } else {
+            self.backlog.pushed(Arc::clone(commit))
+        };
+        Self { subscriber: Arc::clone(&self.subscriber), backlog, published, id: self.id }
     }
 }
 
 impl<C> Clone for Inbox<C> {
     fn clone(&self) -> Self {
-        Self { commits: self.commits.clone(), lag: self.lag, ..self.emptied() }
+        Self { subscriber: Arc::clone(&self.subscriber), backlog: self.backlog.clone(), ..*self }
     }
 }
 
@@ -58,11 +69,12 @@ pub(super) struct Published<S, C> {
 }
 
 /// What a subscriber finds in its inbox.
-pub(super) enum Mail<S, C> {
+pub(super) enum Collected<S, C> {
     Nothing,
     Closed,
-    Commits(Stack<Arc<[C]>>),
-    Overflowed(S),
+    /// Oldest first. None is empty.
+    Commits(VecDeque<Arc<[C]>>),
+    Resync(S),
 }
 
 impl<S: Clone, C> Published<S, C> {
@@ -76,7 +88,7 @@ impl<S: Clone, C> Published<S, C> {
     }
 
     fn publishing(&self, state: S, changes: impl IntoIterator<Item = C>) -> Self {
-        let commit: Option<Arc<[C]>> = (!self.inboxes.is_empty()).then(|| changes.into_iter().collect());
+        let commit: Option<Arc<[C]>> = self.has_subscribers().then(|| changes.into_iter().collect());
         let (inboxes, has_news) = match commit {
             Some(commit) if !commit.is_empty() => (self.inboxes.map(&|inbox| inbox.with(&commit)), true),
             _ => (self.inboxes.clone(), false),
@@ -84,40 +96,42 @@ impl<S: Clone, C> Published<S, C> {
         Self { state, inboxes, next_id: self.next_id, is_closed: self.is_closed, has_news }
     }
 
-    pub(super) fn closed(&self) -> Option<Self> {
-        (!self.inboxes.is_empty()).then(|| Self { is_closed: true, has_news: true, ..self.clone() })
+    pub(super) fn has_subscribers(&self) -> bool {
+        !self.inboxes.is_empty()
+    }
+
+    pub(super) fn closed(&self) -> Self {
+        Self { is_closed: true, has_news: true, ..self.clone() }
     }
 
     pub(super) fn subscribed(&self, subscriber: &Arc<Subscriber>) -> Edited<Self, (u64, S)> {
         let id = self.next_id;
         let mut next = Self { next_id: id + 1, ..self.clone() };
-        let inbox = Inbox { subscriber: Arc::clone(subscriber), commits: Stack::new(), lag: 0, id };
+        let inbox = Inbox { subscriber: Arc::clone(subscriber), backlog: Backlog::EMPTY, published: 0, id };
         next.inboxes.add(id, inbox, &|inbox| inbox.id);
         (Some(next), (id, self.state.clone()))
     }
 
-    pub(super) fn with_inbox(&self, id: u64, inbox: Option<Inbox<C>>) -> Self {
+    pub(super) fn unsubscribed(&self, id: u64) -> Self {
         let mut next = self.clone();
-        next.inboxes.replace(id, |inbox| inbox.id == id, inbox);
+        next.inboxes.replace(id, |inbox| inbox.id == id, None);
         next
     }
 
-    pub(super) fn collected(&self, id: u64) -> Edited<Self, Mail<S, C>> {
-        match self.inboxes.find(id, |inbox| inbox.id == id) {
-            Some(inbox) if inbox.lag > 0 => {
-                let mail = if inbox.has_overflowed() {
-                    Mail::Overflowed(self.state.clone())
-                } else {
-                    Mail::Commits(inbox.commits.clone())
-                };
-                (Some(self.with_inbox(id, Some(inbox.emptied()))), mail)
-            }
-            _ => (None, if self.is_closed { Mail::Closed } else { Mail::Nothing }),
-        }
+    /// Empties an inbox in place. Only its own subscriber may call this.
+    pub(super) fn collect(&self, id: u64) -> Collected<S, C> {
+        let Some(inbox) = self.inboxes.find(id, |inbox| inbox.id == id).filter(|inbox| inbox.lag() > 0) else {
+            return if self.is_closed { Collected::Closed } else { Collected::Nothing };
+        };
+        let commits = inbox.backlog.take();
+        let is_whole = commits.iter().map(|commit| commit.len()).sum::<usize>() == inbox.lag();
+        let collected = if is_whole { Collected::Commits(commits) } else { Collected::Resync(self.state.clone()) };
+        inbox.subscriber.cursor.store(inbox.published, Relaxed);
+        collected
     }
 
     pub(super) fn max_lag(&self) -> usize {
-        self.inboxes.iter().map(|inbox| inbox.lag).max().unwrap_or(0)
+        self.inboxes.iter().map(Inbox::lag).max().unwrap_or(0)
     }
 }
 

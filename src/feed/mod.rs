@@ -1,5 +1,31 @@
 //! A shared state together with the ordered record of its changes.
+//!
+//! The state and every subscriber's inbox are one value behind one root. An inbox holds a *backlog* of
+//! commits and counts the changes published to it. The subscriber counts those that it has collected, in
+//! an atomic *cursor* of its own. The difference is its *lag*.
+//!
+//! # Publishing
+//!
+//! 1. Edit the state, and push the changes onto each backlog. If that would take a subscriber's lag past
+//!    its limit, drop its backlog instead.
+//! 2. Commit, and then wake the subscribers.
+//!
+//! # Collecting
+//!
+//! 3. Load the root, and take the backlog's commits out of their links. The root is not written, so a
+//!    subscriber makes no writer retry, and never has to finish a writer's edit.
+//! 4. If the commits add up to the lag, deliver them. Otherwise some were dropped: deliver the loaded state.
+//! 5. Move the cursor up to the inbox's count, and run the fence that the committer ran.
+//! 6. With nothing to collect, register the waker and look again, as a commit in between woke nobody.
+//!
+//! # Invariants
+//!
+//! - A backlog holds the latest commits, in commit order and with no gap. So step 4 notices every loss.
+//! - A writer may read an old cursor, and so overestimate a lag. That can cost a resync, and nothing else,
+//!   so the cursor needs no ordering.
+//! - A link that was taken is empty. A delivered change is freed without waiting for another write.
 
+mod backlog;
 mod inbox;
 mod subscription;
 
@@ -80,6 +106,11 @@ impl<S: Clone, C> Feed<S, C> {
         self.root.read(Published::max_lag)
     }
 
+    /// Ends every subscription, later ones too, once it has delivered what is queued.
+    pub(crate) fn close(&self) {
+        self.root.update(|published| (Some(published.closed()), ()));
+    }
+
     pub(crate) fn write<I, R>(&self, edit: impl Fn(&S) -> Edited<(S, I), R>) -> R
     where
         I: IntoIterator<Item = C>,
@@ -106,7 +137,9 @@ impl<S: Clone + Default, C> Default for Feed<S, C> {
 
 impl<S: Clone, C> Drop for Feed<S, C> {
     fn drop(&mut self) {
-        self.root.update(|published| (published.closed(), ()));
+        if self.root.read(Published::has_subscribers) {
+            self.close();
+        }
     }
 }
 

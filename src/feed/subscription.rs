@@ -1,7 +1,7 @@
 //! The reading end of a feed.
 
-use super::inbox::{Mail, Published, Subscriber};
-use crate::{primitives::AtomicWaker, root::Root};
+use super::inbox::{Collected, Published, Subscriber};
+use crate::root::{Root, order_across_roots};
 use futures_core::Stream;
 use std::{
     collections::VecDeque,
@@ -24,9 +24,9 @@ pub enum FeedEvent<S, C> {
 
 /// A stream of a feed's state and then of its changes, in commit order.
 ///
-/// It never delays a writer or another subscriber. It holds at most twice its lag limit in changes:
-/// those that it has collected but not yet yielded, and those that wait for it. It ends when its
-/// feed, map or set is dropped. To block a thread on it, use `futures::executor::block_on_stream`.
+/// Reading it neither delays a writer nor does a writer's work. It holds at most twice its lag limit in
+/// changes: those that it has collected but not yet yielded, and those that wait for it. It ends when
+/// its feed or collection is dropped. To block a thread on it, use `futures::executor::block_on_stream`.
 #[must_use = "a subscription queues changes until it is read or dropped"]
 pub struct Subscription<S: Clone, C> {
     root: Arc<Root<Published<S, C>>>,
@@ -40,7 +40,7 @@ pub struct Subscription<S: Clone, C> {
 
 impl<S: Clone, C> Subscription<S, C> {
     pub(super) fn open(root: Arc<Root<Published<S, C>>>, lag_limit: usize) -> Self {
-        let subscriber = Arc::new(Subscriber { waker: AtomicWaker::new(), lag_limit });
+        let subscriber = Arc::new(Subscriber::new(lag_limit));
         let (id, initial) = root.update(|published| published.subscribed(&subscriber));
         Self { root, subscriber, id, initial: Some(initial), collected: VecDeque::new(), yielded: 0 }
     }
@@ -69,11 +69,19 @@ impl<S: Clone, C: Clone> Subscription<S, C> {
                 }
                 return Poll::Ready(Some(FeedEvent::Change(change)));
             }
-            match self.root.update(|published| published.collected(self.id)) {
-                Mail::Nothing => return Poll::Pending,
-                Mail::Closed => return Poll::Ready(None),
-                Mail::Overflowed(state) => return Poll::Ready(Some(FeedEvent::Resync(state))),
-                Mail::Commits(commits) => self.collected = commits.oldest_first(),
+            let resync = match self.root.read(|published| published.collect(self.id)) {
+                Collected::Nothing => return Poll::Pending,
+                Collected::Closed => return Poll::Ready(None),
+                Collected::Resync(state) => Some(state),
+                Collected::Commits(commits) => {
+                    self.collected = commits;
+                    None
+                }
+            };
+            // The subscriber may now look up, in another structure, whom these changes concern.
+            order_across_roots();
+            if let Some(state) = resync {
+                return Poll::Ready(Some(FeedEvent::Resync(state)));
             }
         }
     }
@@ -86,7 +94,6 @@ impl<S: Clone, C: Clone> Stream for Subscription<S, C> {
         if let ready @ Poll::Ready(_) = self.advance() {
             return ready;
         }
-        // Look again once registered: a commit in between woke nobody.
         self.subscriber.waker.register(cx.waker());
         self.advance()
     }
@@ -96,7 +103,7 @@ impl<S: Clone, C> Unpin for Subscription<S, C> {}
 
 impl<S: Clone, C> Drop for Subscription<S, C> {
     fn drop(&mut self) {
-        self.root.update(|published| (Some(published.with_inbox(self.id, None)), ()));
+        self.root.update(|published| (Some(published.unsubscribed(self.id)), ()));
     }
 }
 

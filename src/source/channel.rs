@@ -4,6 +4,7 @@ use crate::{
     primitives::AtomicWaker,
     root::{Root, State},
     stack::Stack,
+    take_cell::TakeCell,
 };
 use futures_core::Stream;
 use std::{
@@ -12,7 +13,7 @@ use std::{
     error::Error,
     fmt,
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -38,18 +39,13 @@ pub fn channel<T>(name: impl Into<String>, capacity: usize) -> (Sender<T>, Recei
     (sender, Receiver { name, shared, collected: VecDeque::new() })
 }
 
-/// Lets one thread move an event out of an immutable queue. Only that thread ever locks it: the
-/// receiver if the send succeeded, else the sender.
-struct Parcel<T>(Mutex<Option<T>>);
-
-impl<T> Parcel<T> {
-    fn open(&self) -> T {
-        self.0.try_lock().ok().and_then(|mut event| event.take()).expect("a parcel is opened once")
-    }
+/// The receiver takes an event out if the send succeeded, and else the sender does.
+fn take<T>(event: &TakeCell<T>) -> T {
+    event.take().expect("an event is taken once")
 }
 
 struct Queue<T> {
-    events: Stack<Arc<Parcel<T>>>,
+    events: Stack<Arc<TakeCell<T>>>,
     len: usize,
     is_closed: bool,
 }
@@ -75,7 +71,7 @@ impl<T> Shared<T> {
     }
 
     /// Takes all that is queued, and says whether more may come.
-    fn collect(&self) -> (VecDeque<Arc<Parcel<T>>>, bool) {
+    fn collect(&self) -> (VecDeque<Arc<TakeCell<T>>>, bool) {
         let taken = self.queue.update(|queue| {
             ((queue.len > 0).then(|| Queue { events: Stack::new(), len: 0, ..*queue }), queue.clone())
         });
@@ -105,19 +101,19 @@ impl<T> Sender<T> {
     /// Hands the event back if the channel is full or closed.
     pub fn send(&self, event: T) -> Result<(), SendError<T>> {
         let shared = &self.open.0;
-        let parcel = Arc::new(Parcel(Mutex::new(Some(event))));
+        let event = Arc::new(TakeCell::new(event));
         let refusal: Option<fn(T) -> SendError<T>> = shared.queue.update(|queue| {
             if queue.is_closed {
                 (None, Some(SendError::Closed as fn(T) -> _))
             } else if queue.len >= shared.capacity {
                 (None, Some(SendError::Full))
             } else {
-                let events = queue.events.pushed(Arc::clone(&parcel));
+                let events = queue.events.pushed(Arc::clone(&event));
                 (Some(Queue { events, len: queue.len + 1, is_closed: false }), None)
             }
         });
         if let Some(refusal) = refusal {
-            return Err(refusal(parcel.open()));
+            return Err(refusal(take(&event)));
         }
         shared.receiver.wake();
         Ok(())
@@ -137,7 +133,7 @@ super::display_as!(Sender<T>, name);
 pub struct Receiver<T> {
     name: Arc<str>,
     shared: Arc<Shared<T>>,
-    collected: VecDeque<Arc<Parcel<T>>>,
+    collected: VecDeque<Arc<TakeCell<T>>>,
 }
 
 impl<T> Receiver<T> {
@@ -159,7 +155,7 @@ impl<T> Stream for Receiver<T> {
             }
             self.collected = collected;
         }
-        Poll::Ready(self.collected.pop_front().map(|parcel| Ok(parcel.open())))
+        Poll::Ready(self.collected.pop_front().map(|event| Ok(take(&event))))
     }
 }
 

@@ -1,11 +1,11 @@
 //! A write that keeps losing asks the others for help.
 
-use kube_lockfree_core::{Feed, FeedEvent, RefIndex, SnapshotMap};
+use kube_lockfree_core::{Feed, FeedEvent, RefIndex, SnapshotMap, Subscription};
 use std::{
     iter,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     thread,
@@ -99,4 +99,98 @@ fn an_announced_write_that_panics_or_declines_is_withdrawn() {
     catch_unwind(AssertUnwindSafe(|| overtaken(&feed, |_| resume_unwind(Box::new(()))))).unwrap_err();
     assert!(add_one_elsewhere(&feed) && !overtaken(&feed, |_| false) && add_one_elsewhere(&feed));
     assert_eq!(feed.snapshot(), 8);
+}
+
+/// Writes to its feed when it is dropped, as a subscription or a cache's task does.
+struct WritesOnDrop(Arc<Feed<u32, u32>>);
+
+impl Drop for WritesOnDrop {
+    fn drop(&mut self) {
+        self.0.update(|total| Some((total + 10, vec![10])));
+    }
+}
+
+#[test]
+fn an_announced_write_that_panics_in_an_unwinding_helper_aborts_nothing_and_is_not_lost() {
+    let feed: Arc<Feed<u32, u32>> = Arc::new(Feed::new(0));
+    let (shared, runs, owner) = (Arc::clone(&feed), AtomicUsize::new(0), thread::current().id());
+    let has_written = feed.update(move |total| {
+        if thread::current().id() != owner {
+            resume_unwind(Box::new("in the helper"));
+        }
+        match runs.fetch_add(1, SeqCst) {
+            ..LOSSES => _ = add_one_elsewhere(&shared),
+            LOSSES => {
+                let helper = WritesOnDrop(Arc::clone(&shared));
+                let unwind = move || {
+                    let _helper = helper;
+                    resume_unwind(Box::new("its own"))
+                };
+                thread::spawn(unwind).join().unwrap_err();
+            }
+            _ => {}
+        }
+        Some((total + 100, vec![100]))
+    });
+    assert!(has_written);
+    assert_eq!(feed.snapshot(), 113);
+}
+
+/// A state that cannot be cloned once its flag is set.
+struct Brittle(u32, Arc<AtomicBool>);
+
+impl Clone for Brittle {
+    fn clone(&self) -> Self {
+        if self.1.load(SeqCst) {
+            resume_unwind(Box::new("in clone"));
+        }
+        Self(self.0, Arc::clone(&self.1))
+    }
+}
+
+#[test]
+fn withdrawing_an_announced_write_runs_no_code_that_could_panic_again() {
+    let feed: Arc<Feed<Brittle, ()>> = Arc::new(Feed::new(Brittle(0, Arc::default())));
+    let add_one = |state: &Brittle| Some((Brittle(state.0 + 1, Arc::clone(&state.1)), Vec::new()));
+    let (shared, runs) = (Arc::clone(&feed), AtomicUsize::new(0));
+    let clone_when_announced = move |state: &Brittle| {
+        if runs.fetch_add(1, SeqCst) < LOSSES {
+            shared.update(add_one);
+        } else {
+            state.1.store(true, SeqCst);
+        }
+        Some((state.clone(), Vec::new()))
+    };
+    catch_unwind(AssertUnwindSafe(|| feed.update(clone_when_announced))).unwrap_err();
+    assert!(feed.update(add_one));
+    assert_eq!(feed.read(|state| state.0), 4);
+}
+
+#[test]
+fn a_subscriber_makes_no_writer_retry() {
+    let feed: Feed<u32, u32> = Feed::new(0);
+    let subscription = Mutex::new(feed.subscribe());
+    feed.update(|_| Some((1, vec![1])));
+    let runs = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&runs);
+    feed.update(move |_| {
+        counted.fetch_add(1, SeqCst);
+        while subscription.lock().unwrap().try_next().is_some() {}
+        Some((2, vec![2]))
+    });
+    assert_eq!((runs.load(SeqCst), feed.snapshot()), (1, 2));
+}
+
+#[test]
+fn a_subscriber_leaves_an_announced_write_to_the_writers() {
+    static SUBSCRIPTION: Mutex<Option<Subscription<u32, u32>>> = Mutex::new(None);
+    let feed = Arc::new(Feed::new(0));
+    *SUBSCRIPTION.lock().unwrap() = Some(feed.subscribe());
+    overtaken(&feed, |feed| {
+        let drain = || iter::from_fn(|| SUBSCRIPTION.lock().unwrap().as_mut()?.try_next()).count();
+        assert_eq!(thread::spawn(drain).join().unwrap(), 1 + LOSSES);
+        assert_eq!(feed.snapshot(), 3);
+        true
+    });
+    assert_eq!(feed.snapshot(), 103);
 }

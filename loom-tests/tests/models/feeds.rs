@@ -9,8 +9,8 @@ fn count_up(feed: &Feed<u8, u8>) {
 }
 
 /// The count that a subscriber ends on, having seen no change twice and missed none unknowingly.
-fn replay(mut subscription: Subscription<u8, u8>) -> u8 {
-    iter::from_fn(|| subscription.try_next()).fold(0, |count, event| match event {
+fn replay(from: u8, subscription: &mut Subscription<u8, u8>) -> u8 {
+    iter::from_fn(|| subscription.try_next()).fold(from, |count, event| match event {
         FeedEvent::Initial(state) | FeedEvent::Resync(state) => state,
         FeedEvent::Change(next) => {
             assert_eq!(next, count + 1);
@@ -25,9 +25,9 @@ fn publish_against_subscribe() {
         model(move || {
             let feed = Arc::new(Feed::new(0));
             let writers = [(); 2].map(|()| beside(&feed, count_up));
-            let subscription = feed.subscribe_with_limit(lag_limit);
+            let mut subscription = feed.subscribe_with_limit(lag_limit);
             writers.into_iter().for_each(|join| join());
-            assert_eq!(replay(subscription), 2);
+            assert_eq!(replay(0, &mut subscription), 2);
         });
     }
 }
@@ -78,4 +78,18 @@ fn a_send_and_the_last_senders_drop_against_going_to_sleep() {
         assert_eq!(block_on(receiver.next()), None);
         dropping.join().unwrap();
     });
+}
+
+#[test]
+fn collect_against_publish() {
+    for lag_limit in [1, 9] {
+        model(move || {
+            let feed = Arc::new(Feed::new(0));
+            let mut subscription = feed.subscribe_with_limit(lag_limit);
+            let writer = beside(&feed, |feed| (0..3).for_each(|_| count_up(feed)));
+            let so_far = replay(0, &mut subscription);
+            writer();
+            assert_eq!(replay(so_far, &mut subscription), 3);
+        });
+    }
 }
