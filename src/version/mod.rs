@@ -1,12 +1,14 @@
 //! The last version seen of each object.
 
-mod entry;
 mod relist;
 mod resource_version;
+pub(crate) mod rules;
 mod scope;
+mod slot;
 
 pub use relist::{Relist, Vanished};
 pub use resource_version::ResourceVersion;
+pub use rules::Observation;
 pub use scope::{Scope, VersionKey};
 
 use crate::{
@@ -14,45 +16,15 @@ use crate::{
     root::{Root, State},
     trie::Trie,
 };
-use entry::{Advance, Entry};
-use resource_version::Form;
-use std::{cmp::Ordering, fmt, hash::BuildHasher, sync::Arc};
-
-/// What an event says, set against the last one seen for its key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Observation {
-    /// The key was unknown.
-    New,
-    /// The same object has a later version, or a different one that cannot be ordered.
-    Changed,
-    /// Another object, with a new UID, has taken the name.
-    Recreated,
-    /// The same UID and version as before.
-    Duplicate,
-    /// An earlier version than the one held, under any UID.
-    Stale,
-}
-
-impl Observation {
-    /// Whether the event was recorded, and should be passed on.
-    #[must_use]
-    pub fn is_news(self) -> bool {
-        matches!(self, Self::New | Self::Changed | Self::Recreated)
-    }
-}
-
-/// Whether an earlier version counts as news. It does in a list, which is the truth.
-#[derive(Clone, Copy, PartialEq)]
-enum Earlier {
-    IsStale,
-    IsNews,
-}
+use slot::{Advance, Slot};
+pub(crate) use resource_version::Form;
+use rules::{Deletion, Origin, judge, judge_delete};
+use std::{fmt, hash::BuildHasher, sync::Arc};
 
 /// Large leaves: nearly every call is a lookup, whose cost is its cache misses.
-type Entries = Trie<Entry, 48>;
+type Slots = Trie<Slot, 48>;
 
-impl State for Entries {}
+impl State for Slots {}
 
 /// The last UID and version of each object, shared by any number of watches to drop repeated events.
 ///
@@ -78,7 +50,7 @@ impl State for Entries {}
 /// ```
 #[derive(Clone)]
 pub struct ResourceVersionMap<S = DefaultHashBuilder> {
-    root: Arc<Root<Entries>>,
+    root: Arc<Root<Slots>>,
     hasher: S,
 }
 
@@ -114,20 +86,25 @@ impl<S: BuildHasher + Clone> ResourceVersionMap<S> {
     #[must_use]
     pub fn get(&self, key: VersionKey<'_>) -> Option<ResourceVersion> {
         let hash = self.hasher.hash_one(key);
-        self.root.read(|entries| find(entries, hash, key).map(|entry| entry.version(entry.word()).into()))
+        self.root.read(|slots| find(slots, hash, key).map(|slot| slot.version(slot.word()).into()))
     }
 
     /// Judges a watch's added or modified event, and records it if it is news.
     #[inline]
     pub fn observe(&self, key: VersionKey<'_>, uid: &str, version: &str) -> Observation {
-        self.record(key, uid, version, Earlier::IsStale)
+        self.record(key, uid, version, Origin::Event)
     }
 
     /// Frees the entry for `key` if it belongs to `uid`, and says whether it did.
     ///
-    /// Pass the delete on either way: it may repeat the last version, so it is never a duplicate.
+    /// A delete may repeat the last version, so it is never a duplicate. But if the map still
+    /// [has](Self::get) the key afterwards, another object has taken the name, and the delete is late.
     pub fn observe_delete(&self, key: VersionKey<'_>, uid: &str) -> bool {
-        self.remove_if(key, |entry| entry.uid() == uid.as_bytes())
+        self.delete(key, uid) == Deletion::Effective
+    }
+
+    pub(crate) fn delete(&self, key: VersionKey<'_>, uid: &str) -> Deletion {
+        judge_delete(self.remove_if(key, |slot| slot.uid() == uid.as_bytes()))
     }
 
     /// Starts a relist of `scope`. It scans the whole map once.
@@ -137,76 +114,76 @@ impl<S: BuildHasher + Clone> ResourceVersionMap<S> {
 
     /// Frees the entries that `keep` rejects, one by one. Use it when a watch is removed for good.
     pub fn retain(&self, mut keep: impl FnMut(VersionKey<'_>) -> bool) {
-        for entry in self.root.read(Trie::clone).iter().filter(|entry| !keep(entry.key())) {
-            self.remove_if(entry.key(), |_| true);
+        for slot in self.root.read(Trie::clone).iter().filter(|slot| !keep(slot.key())) {
+            self.remove_if(slot.key(), |_| true);
         }
     }
 
     #[inline]
-    fn record(&self, key: VersionKey<'_>, uid: &str, version: &str, earlier: Earlier) -> Observation {
+    fn record(&self, key: VersionKey<'_>, uid: &str, version: &str, origin: Origin) -> Observation {
         let (hash, incoming) = (self.hasher.hash_one(key), Form::parse(version));
-        self.root.update(|entries| {
-            let Some(held) = find(entries, hash, key) else {
+        self.root.update(|slots| {
+            let Some(held) = find(slots, hash, key) else {
                 return (
-                    Some(self.stored(entries, hash, None, Entry::new(key, uid, version))),
+                    Some(self.stored(slots, hash, None, Slot::new(key, uid, version))),
                     Observation::New,
                 );
             };
-            match settle(held, uid, incoming, earlier) {
+            match settle(held, uid, incoming, origin) {
                 Settled::InPlace(observation) => (None, observation),
                 Settled::ByReplacing(observation) => {
-                    (Some(self.stored(entries, hash, Some(held), Entry::new(key, uid, version))), observation)
+                    (Some(self.stored(slots, hash, Some(held), Slot::new(key, uid, version))), observation)
                 }
             }
         })
     }
 
     #[cold]
-    fn stored(&self, entries: &Entries, hash: u64, old: Option<&Entry>, new: Entry) -> Entries {
-        let mut next = entries.clone();
+    fn stored(&self, slots: &Slots, hash: u64, old: Option<&Slot>, new: Slot) -> Slots {
+        let mut next = slots.clone();
         match old {
-            Some(old) => next.replace(hash, |entry| entry.address() == old.address(), Some(new)),
-            None => next.add(hash, new, &|entry| self.hasher.hash_one(entry.key())),
+            Some(old) => next.replace(hash, |slot| slot.address() == old.address(), Some(new)),
+            None => next.add(hash, new, &|slot| self.hasher.hash_one(slot.key())),
         }
         next
     }
 
-    fn remove_if(&self, key: VersionKey<'_>, is_doomed: impl Fn(&Entry) -> bool) -> bool {
+    /// Whether it removed the slot, or `None` if there is none.
+    fn remove_if(&self, key: VersionKey<'_>, is_doomed: impl Fn(&Slot) -> bool) -> Option<bool> {
         let hash = self.hasher.hash_one(key);
-        self.root.update(|entries| {
-            let Some(held) = find(entries, hash, key).filter(|held| is_doomed(held)) else {
-                return (None, false);
-            };
-            let mut next = entries.clone();
-            next.replace(hash, |entry| entry.address() == held.address(), None);
-            (Some(next), true)
+        self.root.update(|slots| {
+            let Some(held) = find(slots, hash, key) else { return (None, None) };
+            if !is_doomed(held) {
+                return (None, Some(false));
+            }
+            let mut next = slots.clone();
+            next.replace(hash, |slot| slot.address() == held.address(), None);
+            (Some(next), Some(true))
         })
     }
 }
 
 #[inline]
-fn find<'a>(entries: &'a Entries, hash: u64, key: VersionKey<'_>) -> Option<&'a Entry> {
-    entries.find(hash, |entry| entry.has_key(key))
+fn find<'a>(slots: &'a Slots, hash: u64, key: VersionKey<'_>) -> Option<&'a Slot> {
+    slots.find(hash, |slot| slot.has_key(key))
 }
 
 enum Settled {
     InPlace(Observation),
-    /// The held entry is sealed, and the observation stands once a new one replaces it.
+    /// The held slot is sealed, and the observation stands once a new one replaces it.
     ByReplacing(Observation),
 }
 
 #[inline]
-fn settle(held: &Entry, uid: &str, incoming: Form<&str>, earlier: Earlier) -> Settled {
+fn settle(held: &Slot, uid: &str, incoming: Form<&str>, origin: Origin) -> Settled {
     let is_same_object = held.uid() == uid.as_bytes();
     loop {
         let seen = held.word();
-        let (observation, advance) = match incoming.compare(held.version(seen)) {
-            Some(Ordering::Equal) if is_same_object => return Settled::InPlace(Observation::Duplicate),
-            Some(Ordering::Less) if earlier == Earlier::IsStale => {
-                return Settled::InPlace(Observation::Stale);
-            }
-            _ if is_same_object => (Observation::Changed, held.advance(seen, incoming)),
-            _ => (Observation::Recreated, held.seal(seen)),
+        let observation = judge(is_same_object, incoming.compare(held.version(seen)), origin);
+        let advance = match observation {
+            Observation::Changed => held.advance(seen, incoming),
+            Observation::Recreated => held.seal(seen),
+            _ => return Settled::InPlace(observation),
         };
         match advance {
             Advance::Done => return Settled::InPlace(observation),

@@ -1,9 +1,10 @@
 //! A list of one scope, set against what the version map held when it began.
 
 use super::{
-    Earlier, Entries, Observation, ResourceVersion, ResourceVersionMap, Scope, VersionKey,
-    entry::{Advance, Entry, Word},
+    Slots, Observation, ResourceVersion, ResourceVersionMap, Scope, VersionKey,
+    slot::{Advance, Slot, Word},
     find,
+    rules::Origin,
 };
 use crate::{DefaultHashBuilder, trie::Trie};
 use std::{collections::HashMap, fmt, hash::BuildHasher};
@@ -31,51 +32,51 @@ pub struct Vanished {
 pub struct Relist<S = DefaultHashBuilder> {
     map: ResourceVersionMap<S>,
     scope: Scope,
-    at_start: Entries,
-    /// The scope's entries that the list has yet to bring, by address, with their versions at the start.
-    unlisted: HashMap<usize, (Entry, Word), DefaultHashBuilder>,
+    at_start: Slots,
+    /// The scope's slots that the list has yet to bring, by address, with their versions at the start.
+    unlisted: HashMap<usize, (Slot, Word), DefaultHashBuilder>,
 }
 
 impl<S: BuildHasher + Clone> Relist<S> {
     pub(super) fn begin(map: ResourceVersionMap<S>, scope: &Scope) -> Self {
         let at_start = map.root.read(Trie::clone);
-        let in_scope = at_start.iter().filter(|entry| scope.contains(entry.key()));
-        let unlisted = in_scope.map(|entry| (entry.address(), (entry.clone(), entry.word()))).collect();
+        let in_scope = at_start.iter().filter(|slot| scope.contains(slot.key()));
+        let unlisted = in_scope.map(|slot| (slot.address(), (slot.clone(), slot.word()))).collect();
         Self { map, scope: scope.clone(), at_start, unlisted }
     }
 
     /// Judges and records a listed object. A list is the truth, so an earlier version is news too.
     pub fn observe(&mut self, key: VersionKey<'_>, uid: &str, version: &str) -> Observation {
-        if let Some(entry) = find(&self.at_start, self.map.hasher.hash_one(key), key) {
-            self.unlisted.remove(&entry.address());
+        if let Some(slot) = find(&self.at_start, self.map.hasher.hash_one(key), key) {
+            self.unlisted.remove(&slot.address());
         }
-        self.map.record(key, uid, version, Earlier::IsNews)
+        self.map.record(key, uid, version, Origin::List)
     }
 
     /// Frees and returns the scope's objects that were not listed.
     ///
     /// An object that another watch reported news of meanwhile is kept: that watch will see its delete.
     pub fn finish(self) -> Vec<Vanished> {
-        let swept = self.unlisted.values().filter(|(entry, word)| self.sweep(entry, *word));
+        let swept = self.unlisted.values().filter(|(slot, word)| self.sweep(slot, *word));
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let describe = |(entry, word): &(Entry, Word)| Vanished {
+        let describe = |(slot, word): &(Slot, Word)| Vanished {
             scope: self.scope.clone(),
-            namespace: text(entry.key().namespace),
-            name: text(entry.key().name),
-            uid: text(entry.uid()),
-            version: entry.version(*word).into(),
+            namespace: text(slot.key().namespace),
+            name: text(slot.key().name),
+            uid: text(slot.uid()),
+            version: slot.version(*word).into(),
         };
         swept.map(describe).collect()
     }
 
-    fn sweep(&self, entry: &Entry, at_start: Word) -> bool {
+    fn sweep(&self, slot: &Slot, at_start: Word) -> bool {
         loop {
-            let seen = entry.word();
-            if entry.version(seen) != entry.version(at_start) {
+            let seen = slot.word();
+            if slot.version(seen) != slot.version(at_start) {
                 return false;
             }
-            if let Advance::Sealed = entry.seal(seen) {
-                return self.map.remove_if(entry.key(), |held| held.address() == entry.address());
+            if let Advance::Sealed = slot.seal(seen) {
+                return self.map.remove_if(slot.key(), |held| held.address() == slot.address()) == Some(true);
             }
         }
     }

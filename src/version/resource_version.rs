@@ -41,7 +41,7 @@ impl ResourceVersion {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Form<Text> {
+pub(crate) enum Form<Text> {
     /// Zero stands for `"0"`, which is not orderable.
     Number(u64),
     /// Orderable, and greater than any `Number`.
@@ -51,7 +51,7 @@ pub(super) enum Form<Text> {
 
 impl<'a> Form<&'a str> {
     #[inline]
-    pub(super) fn parse(text: &'a str) -> Self {
+    pub(crate) fn parse(text: &'a str) -> Self {
         match text.as_bytes() {
             b"0" => Self::Number(0),
             [b'1'..=b'9', rest @ ..] => match text.parse() {
@@ -64,7 +64,7 @@ impl<'a> Form<&'a str> {
     }
 
     #[inline]
-    pub(super) fn compare(self, other: Form<&str>) -> Option<Ordering> {
+    pub(crate) fn compare(self, other: Form<&str>) -> Option<Ordering> {
         match (self, other) {
             (Form::Number(ours @ 1..), Form::Number(theirs @ 1..)) => Some(ours.cmp(&theirs)),
             (Form::Number(1..), Form::Wide(_)) => Some(Ordering::Less),

@@ -2,7 +2,7 @@ use crate::{beside, model};
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use modelled_core::{
     Observation::{self, *},
-    ResourceVersionMap, Scope,
+    RefIndex, ResourceVersionMap, Scope,
 };
 use std::sync::Arc;
 
@@ -83,5 +83,21 @@ fn who_hears_duplicate_sees_what_the_first_observer_did() {
         });
         assert!(shared.0.observe("a", "2") != Duplicate || shared.1.load(Relaxed));
         first();
+    });
+}
+
+#[test]
+fn register_then_read_against_an_advance_in_place() {
+    model(|| {
+        let shared = Arc::new((RefIndex::new(), Pod::at(Some("1"))));
+        let watcher = beside(&shared, |(readers, pod)| {
+            pod.observe("a", "2");
+            readers.owners_of(&"pod").contains(&"app")
+        });
+        let (readers, pod) = &*shared;
+        readers.insert("app", "pod");
+        let seen = pod.version();
+        let is_triggered = watcher();
+        assert!(seen.as_deref() == Some("2") || is_triggered, "the update was lost");
     });
 }

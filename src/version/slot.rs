@@ -1,11 +1,28 @@
-//! One object's record in the version map.
+//! One object's slot in the version map, and the protocol that updates it in place.
 //!
-//! The key and UID never change. A numeric version advances in place until the entry is *sealed*;
-//! from then on only a new entry can take its place. Whoever replaces or removes an entry because of
-//! its version seals it first, so no advance can slip in between the decision and the write.
+//! A slot's key and UID never change. Its version is one atomic *word*, in one of two states:
+//!
+//! | state | a thread that has news for the key must |
+//! | --- | --- |
+//! | open | swap in the new version, if that is a number and the UID is the same; else seal the word |
+//! | sealed | replace the slot through the root, whoever sealed it |
+//!
+//! # An observation
+//!
+//! 1. Load the word, and judge the event against it. A duplicate or a stale event ends here.
+//! 2. Advance or seal the word with one compare-and-swap from the value judged. On failure go to step 1.
+//! 3. After an advance, run the fence that a commit would have run. After a seal, commit a new slot.
+//!
+//! # Invariants
+//!
+//! - A sealed word never changes again. Whoever replaces or sweeps a slot because of its version seals it
+//!   first, so no advance can slip in between that decision and the commit, and be lost.
+//! - A seal reserves nothing. If its thread stalls, the next one with news replaces the slot.
+//! - A delete decides by UID, and so needs no seal: an advance that races with it came just before it.
+//! - Swaps release and loads acquire, so whoever hears "duplicate" sees what the first observer did before.
 
 use super::{VersionKey, resource_version::Form};
-use crate::primitives::AtomicU64;
+use crate::{primitives::AtomicU64, root::order_across_roots};
 use prefetch_index::prefetch_index;
 use std::sync::atomic::Ordering;
 use triomphe::ThinArc;
@@ -39,18 +56,18 @@ struct Header {
 
 /// One allocation, so that a lookup finds the key, the UID and the version in adjacent cache lines.
 #[derive(Clone)]
-pub(super) struct Entry(ThinArc<Header, u8>);
+pub(super) struct Slot(ThinArc<Header, u8>);
 
-/// The outcome of [`Entry::advance`].
+/// The outcome of [`Slot::advance`].
 pub(super) enum Advance {
     Done,
     /// The version moved meanwhile: decide again.
     Raced,
-    /// The entry is sealed at the version that the caller saw: replace it.
+    /// The slot is sealed at the version that the caller saw: replace it.
     Sealed,
 }
 
-impl Entry {
+impl Slot {
     pub(super) fn new(key: VersionKey<'_>, uid: &str, version: &str) -> Self {
         let (word, text) = Word::of(Form::parse(version)).map_or((SEALED, version), |word| (word.0, ""));
         let parts = [key.family, key.namespace, key.name, uid.as_bytes(), text.as_bytes()];
@@ -103,12 +120,13 @@ impl Entry {
         }
     }
 
-    /// Moves from `seen` to `version` in place, or else seals the entry at `seen`.
+    /// Moves from `seen` to `version` in place, or else seals the slot at `seen`.
     #[inline]
     pub(super) fn advance(&self, seen: Word, version: Form<&str>) -> Advance {
         match Word::of(version) {
             Some(next) if !seen.is_sealed() => {
                 if self.swap(seen, next) {
+                    order_across_roots();
                     Advance::Done
                 } else {
                     Advance::Raced
@@ -128,7 +146,6 @@ impl Entry {
 
     #[inline]
     fn swap(&self, seen: Word, next: Word) -> bool {
-        // Release: whoever hears "duplicate" also sees what the first observer did beforehand.
         self.header().word.compare_exchange(seen.0, next.0, Ordering::AcqRel, Ordering::Acquire).is_ok()
     }
 
