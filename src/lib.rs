@@ -6,6 +6,8 @@
 //! | to | use |
 //! | --- | --- |
 //! | share a map or set, and iterate it while it changes | [`SnapshotMap`], [`SnapshotSet`] |
+//! | look rows up by secondary indexes too | [`table::Table`] |
+//! | run again whoever read a row or query that has changed | [`dependency::Dependencies`] |
 //! | know who refers to what, from either side | [`RefIndex`] |
 //! | drop repeated and late watch events | [`ResourceVersionMap`] |
 //! | change several collections in one step, and publish the changes | [`Feed`] |
@@ -26,6 +28,7 @@
 //! Writes to different structures are ordered too. If one thread registers an interest in a
 //! [`RefIndex`] and then reads a [`SnapshotMap`], while another updates the map and then looks up who
 //! is interested, at least one sees the other's write. In the opposite order an update can be lost.
+//! [`Dependencies`](dependency::Dependencies) keeps that order for you.
 //!
 //! # Progress
 //!
@@ -33,9 +36,11 @@
 //! and leaves no write half done. Writes allocate, so they are as lock-free as the global allocator,
 //! and they call the wakers of sleeping subscribers, which are the async runtime's code.
 
+pub mod dependency;
 mod feed;
 mod hash;
 mod map;
+mod multimap;
 #[cfg_attr(loom_model, path = "../loom-tests/src/primitives.rs")]
 mod primitives;
 mod ref_index;
@@ -43,6 +48,7 @@ mod root;
 mod set;
 pub mod source;
 mod stack;
+pub mod table;
 mod take_cell;
 mod trie;
 mod version;

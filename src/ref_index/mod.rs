@@ -1,6 +1,5 @@
 //! The shared, bidirectional ref index.
 
-mod direction;
 mod snapshot;
 
 pub use snapshot::RefSnapshot;
@@ -129,7 +128,7 @@ where
 
     /// Removes every edge from `owner`, and returns the targets that it had.
     pub fn remove_owner<Q: Hash + Equivalent<Owner> + ?Sized>(&self, owner: &Q) -> SetSnapshot<Target, S> {
-        match self.root.read(|index| Some(index.by_owner.row(owner, &self.hasher)?.key.clone())) {
+        match self.root.read(|index| Some(index.by_owner.group(owner, &self.hasher)?.key.clone())) {
             Some(owner) => self.root.update_fairly(move |index| index.without_owner(&owner)),
             None => SetSnapshot::with_hasher(self.hasher.clone()),
         }
@@ -137,7 +136,7 @@ where
 
     /// Removes every edge to `target`, and returns the owners that it had.
     pub fn remove_target<Q: Hash + Equivalent<Target> + ?Sized>(&self, target: &Q) -> SetSnapshot<Owner, S> {
-        match self.root.read(|index| Some(index.by_target.row(target, &self.hasher)?.key.clone())) {
+        match self.root.read(|index| Some(index.by_target.group(target, &self.hasher)?.key.clone())) {
             Some(target) => self.root.update_fairly(move |index| index.without_target(&target)),
             None => SetSnapshot::with_hasher(self.hasher.clone()),
         }
@@ -171,11 +170,7 @@ where
 {
     fn extend<I: IntoIterator<Item = (Owner, Target)>>(&mut self, edges: I) {
         let mut index = self.snapshot();
-        for (owner, target) in edges {
-            if index.edge(&owner, &target).is_none() {
-                index.link(&owner, &target);
-            }
-        }
+        edges.into_iter().for_each(|(owner, target)| index.ensure(&owner, &target));
         *self = index.into();
     }
 }

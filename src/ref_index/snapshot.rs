@@ -1,8 +1,8 @@
 //! Both directions of a ref index as one value, and the edits that keep them mirror images.
 
-use super::direction::Direction;
 use crate::{
     DefaultHashBuilder, Equivalent, SetSnapshot,
+    multimap::MultiMap,
     root::{Edited, State},
     trie::{Distinct, Trie},
 };
@@ -13,15 +13,15 @@ use std::{
 
 /// A [`RefIndex`](crate::RefIndex) at one instant. Its two directions always agree.
 pub struct RefSnapshot<Owner, Target, S = DefaultHashBuilder> {
-    pub(super) by_owner: Direction<Owner, Target>,
-    pub(super) by_target: Direction<Target, Owner>,
+    pub(super) by_owner: MultiMap<Owner, Target>,
+    pub(super) by_target: MultiMap<Target, Owner>,
     edges: usize,
-    pub(super) hasher: S,
+    pub(crate) hasher: S,
 }
 
 impl<Owner, Target, S> RefSnapshot<Owner, Target, S> {
-    pub(super) fn with_hasher(hasher: S) -> Self {
-        Self { by_owner: Direction(Trie::Empty), by_target: Direction(Trie::Empty), edges: 0, hasher }
+    pub(crate) fn with_hasher(hasher: S) -> Self {
+        Self { by_owner: MultiMap(Trie::Empty), by_target: MultiMap(Trie::Empty), edges: 0, hasher }
     }
 
     /// The number of edges.
@@ -38,17 +38,17 @@ impl<Owner, Target, S> RefSnapshot<Owner, Target, S> {
 
     /// Every owner that has a target.
     pub fn owners(&self) -> impl Iterator<Item = &Owner> {
-        self.by_owner.0.iter().map(|row| &row.key)
+        self.by_owner.0.iter().map(|group| &group.key)
     }
 
     /// Every target that has an owner.
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
-        self.by_target.0.iter().map(|row| &row.key)
+        self.by_target.0.iter().map(|group| &group.key)
     }
 
     /// Every edge, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (&Owner, &Target)> {
-        self.by_owner.0.iter().flat_map(|row| row.values.iter().map(|target| (&row.key, target)))
+        self.by_owner.0.iter().flat_map(|group| group.values.iter().map(|target| (&group.key, target)))
     }
 }
 
@@ -76,20 +76,20 @@ where
         SetSnapshot::from_parts(items, self.hasher.clone())
     }
 
-    pub(super) fn edge<O, T>(&self, owner: &O, target: &T) -> Option<(&Owner, &Target)>
+    pub(crate) fn edge<O, T>(&self, owner: &O, target: &T) -> Option<(&Owner, &Target)>
     where
         O: Hash + Equivalent<Owner> + ?Sized,
         T: Hash + Equivalent<Target> + ?Sized,
     {
-        let row = self.by_owner.row(owner, &self.hasher)?;
-        Some((&row.key, row.values.find(self.hasher.hash_one(target), |held| target.equivalent(held))?))
+        let group = self.by_owner.group(owner, &self.hasher)?;
+        Some((&group.key, group.values.find(self.hasher.hash_one(target), |held| target.equivalent(held))?))
     }
 
     #[inline]
-    pub(super) fn has_exactly(&self, owner: &Owner, targets: &Distinct<Target>) -> bool {
-        let Some(row) = self.by_owner.row(owner, &self.hasher) else { return targets.is_empty() };
-        row.values.len() == targets.len()
-            && targets.iter().all(|(hash, target)| row.values.find(*hash, |held| held == target).is_some())
+    pub(crate) fn has_exactly(&self, owner: &Owner, targets: &Distinct<Target>) -> bool {
+        let Some(group) = self.by_owner.group(owner, &self.hasher) else { return targets.is_empty() };
+        group.values.len() == targets.len()
+            && targets.iter().all(|(hash, target)| group.values.find(*hash, |held| held == target).is_some())
     }
 
     pub(super) fn linked(&self, owner: &Owner, target: &Target) -> Self {
@@ -98,8 +98,15 @@ where
         next
     }
 
+    /// Adds an edge, unless it is there.
+    pub(crate) fn ensure(&mut self, owner: &Owner, target: &Target) {
+        if self.edge(owner, target).is_none() {
+            self.link(owner, target);
+        }
+    }
+
     /// Adds an edge that is absent.
-    pub(super) fn link(&mut self, owner: &Owner, target: &Target) {
+    fn link(&mut self, owner: &Owner, target: &Target) {
         self.by_owner.link(owner, target, &self.hasher);
         self.by_target.link(target, owner, &self.hasher);
         self.edges += 1;
@@ -113,7 +120,7 @@ where
         next
     }
 
-    pub(super) fn replaced(&self, owner: &Owner, targets: &Trie<Target>) -> Edited<Self, bool> {
+    pub(crate) fn replaced(&self, owner: &Owner, targets: &Trie<Target>) -> Edited<Self, bool> {
         let hasher = &self.hasher;
         let (old, new) = (self.targets_of(owner), self.set(targets.clone()));
         let mut next = self.clone();
@@ -131,7 +138,7 @@ where
         (changed.then_some(next), changed)
     }
 
-    pub(super) fn without_owner(&self, owner: &Owner) -> Edited<Self, SetSnapshot<Target, S>> {
+    pub(crate) fn without_owner(&self, owner: &Owner) -> Edited<Self, SetSnapshot<Target, S>> {
         let mut next = self.clone();
         let targets = next.by_owner.clear(owner, &mut next.by_target, &self.hasher);
         next.less(targets)

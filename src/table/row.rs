@@ -1,0 +1,86 @@
+//! A table's rows, and their changes.
+
+use super::term::{Term, TermSpace};
+use std::fmt;
+use triomphe::ThinArc;
+
+/// Inline in its leaf, which spares each lookup a cache miss.
+#[derive(Clone)]
+pub(crate) struct Row<K, V> {
+    pub(crate) key: K,
+    pub(crate) value: V,
+    /// Sorted. They are kept so that an index function runs once for each value, and never on removal.
+    terms: Option<ThinArc<(), Term>>,
+}
+
+impl<K, V> Row<K, V> {
+    /// `terms` may repeat, in any order. Most updates leave them as they were, and then share those of `old`.
+    pub(super) fn new(key: K, value: V, terms: &mut Vec<Term>, old: Option<&Self>) -> Self {
+        terms.sort_unstable();
+        terms.dedup();
+        let terms = match old {
+            Some(old) if old.terms() == terms => old.terms.clone(),
+            _ => (!terms.is_empty()).then(|| ThinArc::from_header_and_slice((), terms)),
+        };
+        Self { key, value, terms }
+    }
+
+    pub(crate) fn terms(&self) -> &[Term] {
+        self.terms.as_ref().map_or(&[], |terms| &terms.slice)
+    }
+}
+
+/// A row that was added, replaced or removed. `Debug` shows the key but no value.
+#[derive(Clone)]
+pub struct RowChange<K, V> {
+    pub(crate) table: TermSpace,
+    pub(super) sides: Sides<Row<K, V>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Sides<T> {
+    Added(T),
+    Replaced(T, T),
+    Removed(T),
+}
+
+impl<K, V> RowChange<K, V> {
+    /// The key that changed.
+    #[must_use]
+    pub fn key(&self) -> &K {
+        let (Sides::Added(row) | Sides::Replaced(_, row) | Sides::Removed(row)) = &self.sides;
+        &row.key
+    }
+
+    /// The value before, or `None` if the row was added.
+    #[must_use]
+    pub fn old_value(&self) -> Option<&V> {
+        self.rows()[0].map(|row| &row.value)
+    }
+
+    /// The value after, or `None` if the row was removed.
+    #[must_use]
+    pub fn new_value(&self) -> Option<&V> {
+        self.rows()[1].map(|row| &row.value)
+    }
+
+    /// The old row and the new one.
+    pub(crate) fn rows(&self) -> [Option<&Row<K, V>>; 2] {
+        match &self.sides {
+            Sides::Added(new) => [None, Some(new)],
+            Sides::Replaced(old, new) => [Some(old), Some(new)],
+            Sides::Removed(old) => [Some(old), None],
+        }
+    }
+}
+
+impl<K: fmt::Debug, V> fmt::Debug for RowChange<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.sides {
+            Sides::Added(_) => "Added",
+            Sides::Replaced(..) => "Replaced",
+            Sides::Removed(_) => "Removed",
+        };
+        f.debug_tuple(kind).field(self.key()).finish()
+    }
+}

@@ -1,0 +1,239 @@
+//! A table's rows and indexes as one value, and the edits that keep them in step.
+
+use super::{
+    index::Indexer,
+    query::{Lookup, Query},
+    row::{Row, RowChange, Sides},
+    term::{Term, TermSpace},
+};
+use crate::{
+    DefaultHashBuilder, Equivalent,
+    multimap::MultiMap,
+    trie::{self, Trie, public_iterator},
+};
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash},
+    sync::Arc,
+};
+
+/// A [`Table`](super::Table)'s rows and indexes at one instant. It never changes, and clones in O(1).
+pub struct TableSnapshot<K, V> {
+    pub(crate) space: TermSpace,
+    rows: Trie<Row<K, V>>,
+    /// The keys of the rows that have each term.
+    postings: MultiMap<Term, K>,
+    indexers: Arc<[Indexer<V>]>,
+    hasher: DefaultHashBuilder,
+}
+
+impl<K, V> TableSnapshot<K, V> {
+    pub(super) fn new(indexers: Arc<[Indexer<V>]>) -> Self {
+        let (space, hasher) = (TermSpace::unique(), DefaultHashBuilder::default());
+        Self { space, rows: Trie::Empty, postings: MultiMap(Trie::Empty), indexers, hasher }
+    }
+
+    /// The number of rows.
+    #[must_use]
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Whether there are no rows.
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// The rows, in no particular order.
+    pub fn iter(&self) -> TableIter<'_, K, V> {
+        TableIter(self.rows.iter())
+    }
+
+    pub(super) fn has_index(&self, indexer: &Indexer<V>) -> bool {
+        self.indexers.iter().any(|installed| installed.space == indexer.space)
+    }
+
+    /// Whether the rows carry the terms that `lookup` asks for.
+    fn has_terms_of(&self, lookup: &Lookup<V>) -> bool {
+        lookup.index.as_ref().is_none_or(|(indexer, _)| self.has_index(indexer))
+    }
+}
+
+impl<K: Hash + Eq + Clone, V> TableSnapshot<K, V> {
+    /// The value for `key`.
+    #[inline]
+    pub fn get<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&V> {
+        self.row(key).map(|row| &row.value)
+    }
+
+    /// The stored key and the value for `key`.
+    pub fn get_key_value<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<(&K, &V)> {
+        self.row(key).map(|row| (&row.key, &row.value))
+    }
+
+    /// As [`Self::get`]. `prefetch` sees the value before the key is compared, so their cache misses overlap.
+    #[doc(hidden)]
+    #[inline]
+    pub fn get_prefetching<Q: Hash + Equivalent<K> + ?Sized>(
+        &self,
+        key: &Q,
+        prefetch: impl Fn(&V),
+    ) -> Option<&V> {
+        let is_it = |row: &Row<K, V>| {
+            prefetch(&row.value);
+            key.equivalent(&row.key)
+        };
+        self.rows.find(self.hasher.hash_one(key), is_it).map(|row| &row.value)
+    }
+
+    /// The rows that `query` selects, once each, in no particular order.
+    ///
+    /// An index that this snapshot lacks, as it was added later or to another table, answers by a scan.
+    pub fn select<'a>(&'a self, query: &Query<V>) -> impl Iterator<Item = (&'a K, &'a V)> {
+        let is_posted = |lookup: &&Lookup<V>| lookup.terms.iter().all(|term| term.is_posted());
+        let answerable = query.lookups.iter().filter(|lookup| self.has_terms_of(lookup));
+        let rarest = answerable.clone().filter(is_posted).min_by_key(|lookup| self.rows_under(&lookup.terms));
+        let found = rarest.into_iter().flat_map(|lookup| self.look_up(lookup));
+        let scanned = rarest.is_none().then(|| self.rows.iter()).into_iter().flatten();
+        let is_selected = move |row: &&Row<K, V>| {
+            let mut exact_tests = query.lookups.iter().flat_map(|lookup| &lookup.index);
+            answerable.clone().all(|lookup| lookup.first_among(row.terms()).is_some())
+                && query.passes(&row.value)
+                && exact_tests.all(|(_, test)| test(&row.value))
+        };
+        found.chain(scanned).filter(is_selected).map(|row| (&row.key, &row.value))
+    }
+
+    /// A row with several of the lookup's terms comes under the first of them only.
+    fn look_up<'a>(&'a self, lookup: &Lookup<V>) -> impl Iterator<Item = &'a Row<K, V>> {
+        lookup.terms.iter().flat_map(move |term| {
+            let keys = self.posting(*term).into_iter().flat_map(Trie::iter);
+            keys.filter_map(|key| self.row(key))
+                .filter(move |row| lookup.first_among(row.terms()) == Some(*term))
+        })
+    }
+
+    pub(crate) fn rows_under(&self, terms: &[Term]) -> usize {
+        terms.iter().filter_map(|term| self.posting(*term)).map(Trie::len).sum()
+    }
+
+    fn posting(&self, term: Term) -> Option<&Trie<K>> {
+        self.postings.group(&term, &self.hasher).map(|group| &group.values)
+    }
+
+    #[inline]
+    fn row<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&Row<K, V>> {
+        self.rows.find(self.hasher.hash_one(key), |row| key.equivalent(&row.key))
+    }
+}
+
+impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
+    /// `terms` is scratch space, which a batch reuses.
+    pub(super) fn put(&mut self, key: &K, value: &V, terms: &mut Vec<Term>) -> RowChange<K, V> {
+        terms.clear();
+        self.indexers.iter().for_each(|indexer| (indexer.terms_of)(value, &mut |term| terms.push(term)));
+        let old = self.row(key).cloned();
+        // The postings hold the old key, so keeping it keeps one allocation for all.
+        let key = old.as_ref().map_or(key, |old| &old.key);
+        let new = Row::new(key.clone(), value.clone(), terms, old.as_ref());
+        self.write(match old {
+            Some(old) => Sides::Replaced(old, new),
+            None => Sides::Added(new),
+        })
+    }
+
+    pub(super) fn take<Q: Hash + Equivalent<K> + ?Sized>(&mut self, key: &Q) -> Option<RowChange<K, V>> {
+        let old = self.row(key)?.clone();
+        Some(self.write(Sides::Removed(old)))
+    }
+
+    /// Swaps a value for one with the same terms.
+    pub(super) fn relocate(&mut self, key: &K, value: &V) {
+        if let Some(old) = self.row(key).cloned() {
+            let mut new = old.clone();
+            new.value = value.clone();
+            self.write(Sides::Replaced(old, new));
+        }
+    }
+
+    pub(super) fn with_index(&self, indexer: &Indexer<V>) -> Self {
+        let indexers = self.indexers.iter().chain([indexer]).cloned().collect();
+        let (mut next, mut terms) = (Self { indexers, ..self.clone() }, Vec::new());
+        for old in self.rows.iter() {
+            terms.clear();
+            (indexer.terms_of)(&old.value, &mut |term| terms.push(term));
+            if !terms.is_empty() {
+                terms.extend(old.terms());
+                let new = Row::new(old.key.clone(), old.value.clone(), &mut terms, None);
+                next.write(Sides::Replaced(old.clone(), new));
+            }
+        }
+        next
+    }
+
+    fn write(&mut self, sides: Sides<Row<K, V>>) -> RowChange<K, V> {
+        let change = RowChange { table: self.space, sides };
+        let (key, hasher) = (change.key(), &self.hasher);
+        match change.rows() {
+            [None, Some(new)] => {
+                self.rows.add(hasher.hash_one(key), new.clone(), &|row| hasher.hash_one(&row.key))
+            }
+            [_, new] => self.rows.replace(hasher.hash_one(key), |row| row.key == *key, new.cloned()),
+        }
+        let [old, new] = change.rows().map(|row| row.map_or(&[][..], Row::terms));
+        posted_only_in(old, new).for_each(|term| self.postings.unlink(term, key, hasher));
+        posted_only_in(new, old).for_each(|term| self.postings.link(term, key, hasher));
+        change
+    }
+}
+
+fn posted_only_in<'a>(terms: &'a [Term], others: &'a [Term]) -> impl Iterator<Item = &'a Term> {
+    terms.iter().filter(|term| term.is_posted() && others.binary_search(term).is_err())
+}
+
+impl<K, V> Clone for TableSnapshot<K, V> {
+    fn clone(&self) -> Self {
+        Self {
+            space: self.space,
+            rows: self.rows.clone(),
+            postings: self.postings.clone(),
+            indexers: Arc::clone(&self.indexers),
+            hasher: self.hasher.clone(),
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for TableSnapshot<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TableSnapshot").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+impl<'a, K, V> IntoIterator for &'a TableSnapshot<K, V> {
+    type Item = (&'a K, &'a V);
+    type IntoIter = TableIter<'a, K, V>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl<K: Clone, V: Clone> IntoIterator for TableSnapshot<K, V> {
+    type Item = (K, V);
+    type IntoIter = TableIntoIter<K, V>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        TableIntoIter(trie::IntoIter::new(self.rows))
+    }
+}
+
+public_iterator! {
+    /// Borrows the rows of a [`TableSnapshot`].
+    TableIter['a, K, V](trie::Iter<'a, Row<K, V>>) -> (&'a K, &'a V), [], |row| (&row.key, &row.value)
+}
+
+public_iterator! {
+    /// Owns a [`TableSnapshot`] and yields clones of its rows.
+    TableIntoIter[K, V](trie::IntoIter<Row<K, V>>) -> (K, V), [K: Clone, V: Clone], |row| (row.key, row.value)
+}

@@ -1,0 +1,51 @@
+//! Short stand-ins for "has this key in that index".
+
+use foldhash::{SharedSeed, quality::SeedableRandomState};
+use std::{
+    hash::{BuildHasher, Hash},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+/// A randomly seeded hash of a key and of what it is a key of.
+///
+/// Terms only find candidates. Results are checked against the rows, so a collision can wake a reader
+/// needlessly, but never gives a wrong answer or misses a change.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Term(u64);
+
+const UNPOSTED: u64 = 1;
+
+impl Term {
+    /// A variant that rows carry and dependencies can be filed under, but that costs no posting.
+    #[must_use]
+    pub fn unposted(self) -> Self {
+        Self(self.0 | UNPOSTED)
+    }
+
+    pub(crate) fn is_posted(self) -> bool {
+        self.0 & UNPOSTED == 0
+    }
+}
+
+/// Keeps the terms of one index or table apart from those of every other.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TermSpace(u64);
+
+impl TermSpace {
+    /// For an index that every table of some kind has, so that a query needs no handle to it.
+    pub const BUILT_IN: Self = Self(0);
+
+    pub(crate) fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+
+    /// The term for `key` in this space.
+    #[must_use]
+    pub fn term(self, key: impl Hash) -> Term {
+        let hasher = SeedableRandomState::with_seed(0, SharedSeed::global_random());
+        Term(hasher.hash_one((self, key)) & !UNPOSTED)
+    }
+}
