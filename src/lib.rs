@@ -39,6 +39,8 @@
 pub mod dependency;
 mod feed;
 mod hash;
+#[doc(hidden)]
+pub mod ledger;
 mod map;
 mod multimap;
 #[cfg_attr(loom_model, path = "../loom-tests/src/primitives.rs")]

@@ -170,8 +170,10 @@ impl<S: State> Root<S> {
                 base: Arc::clone(&current),
                 successor: AtomicArc::new(Arc::new(None)),
             });
-            let version =
-                Arc::new(Version { state: current.state.clone(), announcement: Some(Arc::clone(&announcement)) });
+            let version = Arc::new(Version {
+                state: current.state.clone(),
+                announcement: Some(Arc::clone(&announcement)),
+            });
             if self.current.compare_and_set(&current, Arc::clone(&version)) {
                 return (version, announcement);
             }

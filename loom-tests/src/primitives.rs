@@ -32,7 +32,8 @@ impl<T> AtomicArc<T> {
             let mut values = self.values.lock().unwrap();
             values.push(Arc::clone(&next));
             // By first position, as a value may be stored twice.
-            let position = |wanted: &Arc<T>| values.iter().position(|value| Arc::ptr_eq(value, wanted)).unwrap();
+            let position =
+                |wanted: &Arc<T>| values.iter().position(|value| Arc::ptr_eq(value, wanted)).unwrap();
             (position(current), position(&next))
         };
         self.current.compare_exchange(current, next, Ordering::AcqRel, Ordering::Acquire).is_ok()

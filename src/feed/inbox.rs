@@ -120,12 +120,14 @@ impl<S: Clone, C> Published<S, C> {
 
     /// Empties an inbox in place. Only its own subscriber may call this.
     pub(super) fn collect(&self, id: u64) -> Collected<S, C> {
-        let Some(inbox) = self.inboxes.find(id, |inbox| inbox.id == id).filter(|inbox| inbox.lag() > 0) else {
+        let Some(inbox) = self.inboxes.find(id, |inbox| inbox.id == id).filter(|inbox| inbox.lag() > 0)
+        else {
             return if self.is_closed { Collected::Closed } else { Collected::Nothing };
         };
         let commits = inbox.backlog.take();
         let is_whole = commits.iter().map(|commit| commit.len()).sum::<usize>() == inbox.lag();
-        let collected = if is_whole { Collected::Commits(commits) } else { Collected::Resync(self.state.clone()) };
+        let collected =
+            if is_whole { Collected::Commits(commits) } else { Collected::Resync(self.state.clone()) };
         inbox.subscriber.cursor.store(inbox.published, Relaxed);
         collected
     }

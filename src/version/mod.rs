@@ -16,9 +16,9 @@ use crate::{
     root::{Root, State},
     trie::Trie,
 };
-use slot::{Advance, Slot};
 pub(crate) use resource_version::Form;
 use rules::{Deletion, Origin, judge, judge_delete};
+use slot::{Advance, Slot};
 use std::{fmt, hash::BuildHasher, sync::Arc};
 
 /// Large leaves: nearly every call is a lookup, whose cost is its cache misses.

@@ -1,10 +1,9 @@
 //! A list of one scope, set against what the version map held when it began.
 
 use super::{
-    Slots, Observation, ResourceVersion, ResourceVersionMap, Scope, VersionKey,
-    slot::{Advance, Slot, Word},
-    find,
+    Observation, ResourceVersion, ResourceVersionMap, Scope, Slots, VersionKey, find,
     rules::Origin,
+    slot::{Advance, Slot, Word},
 };
 use crate::{DefaultHashBuilder, trie::Trie};
 use std::{collections::HashMap, fmt, hash::BuildHasher};

@@ -47,7 +47,7 @@ pub(crate) fn judge(is_same_object: bool, order: Option<Ordering>, origin: Origi
 
 /// What a delete says, set against the state held for its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deletion {
+pub(crate) enum Deletion {
     /// It ends the held object.
     Effective,
     /// Nothing is held: another watch was quicker, or the delete repeats.

@@ -66,6 +66,15 @@ impl Scope {
             && self.namespace.as_ref().is_none_or(|namespace| namespace.as_bytes() == key.namespace)
     }
 
+    /// What scopes that differ only in namespace have in common.
+    pub(crate) fn family(&self) -> &Arc<str> {
+        &self.family
+    }
+
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
     fn selector(&self) -> &str {
         self.part(2)
     }

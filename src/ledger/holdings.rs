@@ -1,0 +1,130 @@
+//! Which watch holds which state of each key, and which of those is shown.
+
+use super::{
+    floors::Floors,
+    identity::Identity,
+    key::{KeyRef, ObjectKey},
+    record::{Held, Sink},
+};
+use crate::{DefaultHashBuilder, Observation, version::rules::Origin};
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+use std::cmp::Ordering;
+
+/// Ordered from the least to the most recently written.
+pub(super) type Holders<W, V> = SmallVec<[(W, V); 1]>;
+
+/// Where versions are equal or cannot be ordered, the latest write wins.
+fn newest<W, V: Held>(holders: &[(W, V)]) -> Option<usize> {
+    let is_older =
+        |a: usize, b: usize| holders[a].1.identity().order(holders[b].1.identity()) == Some(Ordering::Less);
+    (0..holders.len()).reduce(|best, later| if is_older(later, best) { best } else { later })
+}
+
+/// Passes the newest state through `replace`, by value so that a sole handle can be unwrapped.
+fn replace_newest<W: Copy, V: Held>(holders: &mut Holders<W, V>, replace: impl FnOnce(V) -> V) {
+    let Some(at) = newest(holders) else { return };
+    let (watch, state) = holders.remove(at);
+    let twins: SmallVec<[usize; 4]> =
+        (0..holders.len()).filter(|other| holders[*other].1.ptr_eq(&state)).collect();
+    let state = replace(state);
+    twins.into_iter().for_each(|twin| holders[twin].1 = state.clone());
+    holders.insert(at, (watch, state));
+}
+
+pub(super) struct Holdings<W, V> {
+    by_key: HashMap<ObjectKey, Holders<W, V>, DefaultHashBuilder>,
+    pub(super) floors: Floors<W, V>,
+}
+
+impl<W: Copy + Eq, V: Held> Holdings<W, V> {
+    pub(super) fn new() -> Self {
+        Self { by_key: HashMap::default(), floors: Floors::new() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
+    /// The stored key if there is one, so that each object's key is allocated once.
+    pub(super) fn key(&self, key: KeyRef<'_>) -> ObjectKey {
+        self.by_key.get_key_value(&key).map_or_else(|| key.into(), |(stored, _)| stored.clone())
+    }
+
+    pub(super) fn holders(&self, key: &ObjectKey) -> &[(W, V)] {
+        self.by_key.get(key).map_or(&[], |holders| holders)
+    }
+
+    pub(super) fn held_by(&self, watch: W, key: &ObjectKey) -> Option<&V> {
+        self.holders(key).iter().find_map(|(holder, state)| (*holder == watch).then_some(state))
+    }
+
+    /// A held state that is known to equal `identity`.
+    pub(super) fn twin_of(
+        &self,
+        key: &ObjectKey,
+        identity: Identity<'_>,
+        trusts_versions: bool,
+    ) -> Option<&V> {
+        let judge = |held: &V| identity.judge(Some(held.identity()), Origin::List, trusts_versions);
+        self.holders(key).iter().map(|(_, held)| held).rfind(|held| judge(held) == Observation::Duplicate)
+    }
+
+    pub(super) fn shown(&self, key: &ObjectKey) -> Option<&V> {
+        shown(self.holders(key), &self.floors, key)
+    }
+
+    /// Edits a key's holders and floor, and tells `sink` if that changes what is shown.
+    pub(super) fn edit(
+        &mut self,
+        key: &ObjectKey,
+        sink: &mut impl Sink<V>,
+        edit: impl FnOnce(&mut Holders<W, V>, &mut Floors<W, V>, Option<&V>),
+    ) {
+        let holders = self.by_key.entry(key.clone()).or_default();
+        let before = shown(holders, &self.floors, key).cloned();
+        edit(holders, &mut self.floors, before.as_ref());
+        if holders.is_empty() {
+            self.floors.get_mut(key).into_iter().for_each(|floor| floor.stand_in = None);
+        }
+        let observation = match (&before, shown(holders, &self.floors, key)) {
+            (None, None) => None,
+            (Some(old), None) => {
+                sink.hide(key, old);
+                None
+            }
+            (None, Some(_)) => Some(Observation::New),
+            (Some(old), Some(new)) if old.ptr_eq(new) => None,
+            (Some(old), Some(new)) if old.identity().uid == new.identity().uid => Some(Observation::Changed),
+            (Some(_), Some(_)) => Some(Observation::Recreated),
+        };
+        // A stand-in was shown before it became one, so what is newly shown is always the newest held.
+        if let Some(observation) = observation {
+            replace_newest(holders, |state| sink.show(key, state, observation));
+        } else if holders.is_empty() {
+            self.by_key.remove(key);
+        }
+    }
+
+    pub(super) fn relocate_all(&mut self, mut copy: impl FnMut(&ObjectKey, V) -> V) {
+        for (key, holders) in &mut self.by_key {
+            match self.floors.get_mut(key) {
+                Some(floor) => floor.stand_in = floor.stand_in.take().map(|state| copy(key, state)),
+                None => replace_newest(holders, |state| copy(key, state)),
+            }
+        }
+    }
+
+    /// Makes `heir` the holder of what `watch` holds.
+    pub(super) fn hand_over(&mut self, key: &ObjectKey, watch: W, heir: W) {
+        let holders = self.by_key.get_mut(key).into_iter().flatten();
+        holders.filter(|(holder, _)| *holder == watch).for_each(|(holder, _)| *holder = heir);
+    }
+}
+
+fn shown<'a, W, V: Held>(holders: &'a [(W, V)], floors: &'a Floors<W, V>, key: &ObjectKey) -> Option<&'a V> {
+    match floors.get(key) {
+        Some(floor) => floor.stand_in.as_ref(),
+        None => newest(holders).map(|at| &holders[at].1),
+    }
+}

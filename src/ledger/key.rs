@@ -1,0 +1,95 @@
+//! An object's namespace and name.
+
+use crate::Equivalent;
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+};
+use triomphe::ThinArc;
+
+/// A borrowed namespace and name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeyRef<'a> {
+    /// Empty for a cluster-scoped object.
+    pub namespace: &'a str,
+    /// The object's name.
+    pub name: &'a str,
+}
+
+impl<'a> KeyRef<'a> {
+    /// Where to look when this key misses, in case the kind is cluster-scoped.
+    #[inline]
+    #[must_use]
+    pub fn without_namespace(self) -> Option<Self> {
+        (!self.namespace.is_empty()).then_some(Self { namespace: "", ..self })
+    }
+
+    #[inline]
+    fn bytes(self) -> (&'a [u8], &'a [u8]) {
+        (self.namespace.as_bytes(), self.name.as_bytes())
+    }
+}
+
+impl Hash for KeyRef<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bytes().hash(state);
+    }
+}
+
+impl fmt::Display for KeyRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}{slash}{}", self.namespace, self.name)
+    }
+}
+
+/// An owned [`KeyRef`] behind one thin pointer, as every table and index holds one for each object.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ObjectKey(ThinArc<NamespaceLen, u8>);
+
+type NamespaceLen = usize;
+
+impl ObjectKey {
+    /// The namespace and name.
+    #[must_use]
+    pub fn as_key_ref(&self) -> KeyRef<'_> {
+        let (namespace, name) = self.bytes();
+        let [namespace, name] = [namespace, name].map(|bytes| str::from_utf8(bytes).unwrap_or_default());
+        KeyRef { namespace, name }
+    }
+
+    #[inline]
+    fn bytes(&self) -> (&[u8], &[u8]) {
+        self.0.slice.split_at(self.0.header.header)
+    }
+}
+
+impl From<KeyRef<'_>> for ObjectKey {
+    fn from(key: KeyRef<'_>) -> Self {
+        Self(ThinArc::from_header_and_slice(
+            key.namespace.len(),
+            [key.namespace, key.name].concat().as_bytes(),
+        ))
+    }
+}
+
+impl Hash for ObjectKey {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bytes().hash(state);
+    }
+}
+
+impl Equivalent<ObjectKey> for KeyRef<'_> {
+    #[inline]
+    fn equivalent(&self, key: &ObjectKey) -> bool {
+        self.bytes() == key.bytes()
+    }
+}
+
+impl fmt::Debug for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.as_key_ref(), f)
+    }
+}

@@ -1,0 +1,93 @@
+//! A list, as its differences from what is held.
+
+use super::{
+    Ledger, Loss, Mode,
+    identity::raise,
+    progress::List,
+    record::{Held, Incoming, Outcome, Sink},
+};
+use crate::{Observation, version::rules::Origin};
+use std::hash::Hash;
+
+impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
+    pub(super) fn begin_list(&mut self, watch: W) {
+        let progress = &self.watches.progress[&watch];
+        let unlisted = match self.mode {
+            Mode::Caching => progress.keys.clone(),
+            Mode::Storeless => self.watches.keys_within(progress.namespace.as_deref()),
+        };
+        let listed_at = if progress.has_listed { self.watches.tick() } else { progress.listed_at };
+        let progress = self.watches.get_mut(watch);
+        progress.list = Some(List { unlisted, staged: Vec::new(), newest: None, listed_at });
+        if self.mode == Mode::Storeless {
+            progress.listed_at = listed_at;
+        }
+    }
+
+    pub(super) fn list_one<O: Incoming>(
+        &mut self,
+        watch: W,
+        object: O,
+        decode: impl FnOnce(O) -> V,
+        sink: &mut impl Sink<V>,
+    ) -> Outcome {
+        let progress = self.watches.get_mut(watch);
+        let trusts_versions = progress.trusts_versions;
+        let was_unlisted = progress.list.as_mut().map(|list| {
+            raise(&mut list.newest, object.identity().resource_version());
+            list.unlisted.remove(&object.key())
+        });
+        if self.mode == Mode::Storeless {
+            // A key that was spared has had news since this list began, which may well be later.
+            let origin =
+                if was_unlisted == Some(true) || !trusts_versions { Origin::List } else { Origin::Event };
+            return self.apply(watch, object, origin, decode, sink);
+        }
+        let Some(was_unlisted) = was_unlisted else { return Outcome::Nothing };
+        let (key, identity) = (self.holdings.key(object.key()), object.identity());
+        // A second mention must be staged even if it equals what is held, to override the first.
+        let held = self.holding(watch, &key).filter(|_| was_unlisted).map(|(_, held)| held);
+        let observation = identity.judge(held, Origin::List, trusts_versions);
+        if observation != Observation::Duplicate {
+            let twin = self.holdings.twin_of(&key, identity, trusts_versions).cloned();
+            let state = twin.unwrap_or_else(|| decode(object));
+            if let Some(list) = &mut self.watches.get_mut(watch).list {
+                list.staged.push((key, state));
+            }
+        }
+        observation.into()
+    }
+
+    pub(super) fn finish_list(&mut self, watch: W, sink: &mut impl Sink<V>) -> Outcome {
+        let progress = self.watches.get_mut(watch);
+        let Some(list) = progress.list.take() else { return Outcome::Nothing };
+        let (is_first, trusts_versions) = (!progress.has_listed, progress.trusts_versions);
+        (progress.has_listed, progress.trusts_versions) = (true, true);
+        (progress.reached, progress.listed_at) = (list.newest, list.listed_at);
+
+        for key in list.unlisted {
+            if let Some((holder, _)) = self.holding(watch, &key) {
+                // After a rewind the lost version says nothing about the others', so it binds nobody.
+                let heard_at = if trusts_versions { self.watches.progress[&holder].heard_at } else { 0 };
+                self.lose(&key, Loss { witness: watch, holder, version: None, heard_at }, sink);
+            }
+        }
+        for (key, state) in list.staged {
+            // Another watch may have brought the same state since this one was staged.
+            let twin = self.holdings.twin_of(&key, state.identity(), trusts_versions).cloned();
+            let holder = self.holding(watch, &key).map(|(holder, _)| holder);
+            self.hold(watch, holder, &key, twin.unwrap_or(state), sink);
+        }
+
+        self.watches.get_mut(watch).heard_at = self.watches.now;
+
+        // The list may have confirmed a state that a floor hides.
+        let progress = &self.watches.progress[&watch];
+        let disproved = self.holdings.floors.keys_where(|key, floor| {
+            let held = progress.keys.get(key).and_then(|key| self.holdings.held_by(watch, key));
+            held.is_some_and(|held| !floor.hides(watch, progress, held.identity()))
+        });
+        self.lift(&disproved, sink);
+        Outcome::Listed { is_first }
+    }
+}
