@@ -22,13 +22,12 @@
 mod cache;
 mod controller;
 mod error;
-mod key;
-mod kind;
+mod object;
 mod observe;
 mod query;
+mod reads;
 mod redact;
 mod storeless;
-mod tracker;
 mod watch;
 
 pub use cache::{
@@ -37,36 +36,10 @@ pub use cache::{
 };
 pub use controller::ControllerBuilder;
 pub use error::{Error, ErrorKind};
-pub use kind::restore_kind;
 pub use kube_lockfree_core::*;
+pub use object::{Watchable, restore_kind};
 pub use observe::{Health, Stats};
 pub use query::{Index, Query};
+pub use reads::{Reads, Tracker};
 pub use storeless::{DynamicWatches, News, Sighting, deduplicate};
-pub use tracker::{Reads, Tracker};
 pub use watch::WatchId;
-
-use serde::de::DeserializeOwned;
-use std::{fmt::Debug, hash::Hash};
-
-/// Shorthand for the bounds that kube's `Controller` puts on a resource. Every such type implements it.
-pub trait Watchable:
-    kube::Resource<DynamicType: Clone + Debug + Eq + Hash>
-    + Clone
-    + Debug
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-{
-}
-
-impl<K> Watchable for K where
-    K: kube::Resource<DynamicType: Clone + Debug + Eq + Hash>
-        + Clone
-        + Debug
-        + DeserializeOwned
-        + Send
-        + Sync
-        + 'static
-{
-}

@@ -2,25 +2,23 @@
 
 use super::{
     Cache, Handle,
-    contents::Contents,
-    driver::Driver,
     intake::Intake,
-    mirror::Mirror,
-    shared::Shared,
-    transform::{Preparation, Transform},
+    task::Task,
+    transform::{Transform, Transforms},
+    update::Objects,
 };
 use crate::{
-    Watchable,
-    kind::{KindFix, scope_of},
-    observe::Counters,
-    query::Identity,
-    watch::{Coverage, Events, Periods, Server},
+    object::{Watchable, built_in_terms, restore_kind, scope_of},
+    watch::{Events, Periods, Server, Supervisor, Watches},
 };
 use futures::{Stream, StreamExt};
 use kube::Api;
-use kube_lockfree_core::{Feed, source};
 use kube_runtime::watcher;
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 /// Sets a [`Cache`] up, from [`Cache::builder`] or [`Cache::builder_with`].
 ///
@@ -68,7 +66,7 @@ impl<K: Watchable> CacheBuilder<K> {
 
     /// Adds a watch. [`Cache::add_watch`] adds more later.
     pub fn watch(mut self, api: Api<K>, config: watcher::Config) -> Self {
-        self.servers.push(Server { api, config });
+        self.servers.push(Server { api, config, dyntype: self.dyntype.clone() });
         self
     }
 
@@ -79,7 +77,7 @@ impl<K: Watchable> CacheBuilder<K> {
         mut self,
         events: impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send + 'static,
     ) -> Self {
-        self.streams.push(events.boxed());
+        self.streams.push(restore_kind(events, &self.dyntype).boxed());
         self
     }
 
@@ -124,31 +122,23 @@ impl<K: Watchable> CacheBuilder<K> {
     /// Outside a Tokio runtime.
     #[must_use = "dropping the cache stops it"]
     pub fn build(self) -> Cache<K> {
-        let shared = Arc::new(Shared {
-            id: Identity::new(),
-            name: self.name.into(),
-            contents: Feed::new(Contents::new()),
-            coverage: Coverage::new(),
-            counters: Counters::default(),
-            lag_limit: self.lag_limit,
-        });
-        let (commands, inbox) = source::channel("cache commands", usize::MAX);
-        let mirror = Mirror::new(self.dyntype.clone());
-        let preparation = Preparation { kind: KindFix::new(&self.dyntype), transforms: self.transforms };
+        let objects: Arc<Objects<K>> = Arc::new(Objects::with_built_in_index(|object: &Arc<K>, add| {
+            built_in_terms(object.meta()).for_each(add);
+        }));
+        let (watches, commands) = Watches::new(&self.name, self.periods);
+        self.servers.into_iter().for_each(|server| _ = watches.add(server));
+        self.streams.into_iter().for_each(|events| watches.add_stream(events, &self.dyntype));
+        let intake =
+            Intake::new(Arc::clone(&objects), Arc::clone(&watches.status), Transforms(self.transforms));
+        tokio::spawn(Task(Supervisor::new(intake, &watches.status, commands)).run());
         let handle = Handle {
-            shared: Arc::clone(&shared),
-            commands,
-            store: mirror.store(),
+            objects,
+            watches,
+            store: OnceLock::new(),
             dyntype: self.dyntype,
-            periods: self.periods,
+            lag_limit: self.lag_limit,
         };
-        let cache = Cache { handle: Arc::new(handle), filter: None };
-        for server in self.servers {
-            cache.add_watch(server.api, server.config);
-        }
-        self.streams.into_iter().for_each(|events| cache.add_stream(events));
-        tokio::spawn(Driver::new(shared, Intake::new(mirror, preparation), inbox).run());
-        cache
+        Cache { handle: Arc::new(handle), filter: None }
     }
 }
 

@@ -1,7 +1,11 @@
 //! A cache's changes as an event source.
 
-use super::{Cache, Snapshot, shared::Update};
-use crate::{Error, Watchable, key::Brief};
+use super::{Cache, snapshot::Snapshot, update::Update};
+use crate::{
+    error::Error,
+    object::{Brief, Watchable},
+    watch::Notice,
+};
 use futures::{StreamExt, future::ready};
 use kube::Resource;
 use kube_lockfree_core::{
@@ -49,13 +53,13 @@ fn event_for<K>(update: Update<K>) -> Option<Result<CacheEvent<K>, Error>> {
     Some(Ok(match update {
         Update::Initial(contents) => CacheEvent::Initial(Snapshot(contents)),
         Update::Resync(contents) => CacheEvent::Resync(Snapshot(contents)),
-        Update::Changed(changed) => match (changed.old, changed.new) {
-            (Some(old), Some(new)) => CacheEvent::Updated { old: old.object, new: new.object },
-            (Some(old), None) => CacheEvent::Deleted(old.object),
-            (None, new) => CacheEvent::Added(new?.object),
+        Update::Changed(changed) => match (changed.old_value().cloned(), changed.new_value().cloned()) {
+            (Some(old), Some(new)) => CacheEvent::Updated { old, new },
+            (Some(old), None) => CacheEvent::Deleted(old),
+            (None, new) => CacheEvent::Added(new?),
         },
-        Update::Failed(error) | Update::Stopped(error) => return Some(Err(error)),
-        Update::CoverageChanged => return None,
+        Update::Notice(Notice::Failed(error)) | Update::Stopped(error) => return Some(Err(error)),
+        Update::Notice(Notice::CoverageChanged) => return None,
     }))
 }
 

@@ -1,9 +1,9 @@
 //! Which updates are worth a reconcile.
 
-use super::contents::Changed;
-use crate::key::{is_older, is_same_state};
+use super::update::Changed;
+use crate::object::identity_of;
 use kube::{Resource, ResourceExt};
-use std::{fmt, sync::Arc};
+use std::{cmp::Ordering, fmt, sync::Arc};
 
 type Passes<K> = dyn Fn(&K, &K) -> bool + Send + Sync;
 
@@ -55,18 +55,16 @@ impl<K: Resource + 'static> ChangeFilter<K> {
     }
 
     pub(super) fn passes(&self, changed: &Changed<K>) -> bool {
-        match (&changed.old, &changed.new) {
+        match (changed.old_value(), changed.new_value()) {
             // After a rewind, an equal generation may stand for another spec.
-            (Some(old), Some(new)) if !is_rewind(&*old.object, &*new.object) => {
-                self.0(&old.object, &new.object)
-            }
+            (Some(old), Some(new)) if !is_rewind::<K>(old, new) => self.0(old, new),
             _ => true,
         }
     }
 }
 
 fn is_rewind<K: Resource>(old: &K, new: &K) -> bool {
-    is_same_state(new, old) || is_older(new, old)
+    identity_of(new).order(identity_of(old)).is_some_and(Ordering::is_le)
 }
 
 impl<K> Clone for ChangeFilter<K> {

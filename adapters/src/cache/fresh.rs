@@ -4,75 +4,23 @@
 //! Some writes never reach it: one outside its selector, or one deleted while it was disconnected.
 //! `watcher::Event` hides the bookmarks that would settle those, so the server is asked instead.
 
-use super::{Cache, driver::Command};
+use super::{
+    Cache,
+    intake::Command,
+    waiter::{Answers, Goal, Waiter},
+};
 use crate::{
-    Error, ErrorKind, WatchId, Watchable,
-    key::{KeyRef, ObjectKey, version_of},
+    error::{Error, ErrorKind},
+    object::{Watchable, key_of, version_of},
 };
 use futures::{channel::oneshot, future::join_all};
-use kube_lockfree_core::ResourceVersion;
-use std::{sync::Arc, time::Duration};
+use kube_lockfree_core::ledger::KeyRef;
+use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 /// Most writes arrive sooner than this, and then cost no request.
 const ASK_AFTER: Duration = Duration::from_millis(250);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
-
-#[derive(Clone)]
-enum Goal {
-    Written,
-    Deleted { uid: Option<String> },
-}
-
-/// By watch, the version at which the server says it should hold the object.
-type Answers = Vec<(WatchId, Option<ResourceVersion>)>;
-
-pub(super) struct Waiter {
-    pub(super) key: ObjectKey,
-    goal: Goal,
-    version: Option<ResourceVersion>,
-    answers: Answers,
-    pub(super) done: oneshot::Sender<()>,
-}
-
-/// What one watch knows of a waiter's object.
-pub(super) struct WatchView<'a, K> {
-    pub(super) id: WatchId,
-    pub(super) held: Option<&'a Arc<K>>,
-    pub(super) reached: &'a Option<ResourceVersion>,
-}
-
-impl Waiter {
-    pub(super) fn is_satisfied<'a, K: Watchable>(
-        &self,
-        views: impl Iterator<Item = WatchView<'a, K>>,
-    ) -> bool {
-        let (mut is_held, mut have_the_rest_caught_up) = (false, true);
-        for view in views {
-            let held_version = view.held.and_then(|held| version_of(&**held));
-            let has_caught_up = self.is_at_most(view.reached)
-                || self.is_at_most(&held_version)
-                || self.answers.contains(&(view.id, held_version));
-            match view.held {
-                Some(held) if !has_caught_up || self.is_still_alive(&**held) => return false,
-                Some(_) => is_held = true,
-                None => have_the_rest_caught_up &= has_caught_up,
-            }
-        }
-        // A watch that lags behind a holder cannot take the cache back, as the newest state is shown.
-        is_held || have_the_rest_caught_up
-    }
-
-    fn is_at_most(&self, version: &Option<ResourceVersion>) -> bool {
-        self.version.is_some() && self.version <= *version
-    }
-
-    fn is_still_alive<K: Watchable>(&self, held: &K) -> bool {
-        let meta = held.meta();
-        let is_doomed = |uid: &Option<String>| uid.is_none() || *uid == meta.uid;
-        matches!(&self.goal, Goal::Deleted { uid } if is_doomed(uid) && meta.deletion_timestamp.is_none())
-    }
-}
 
 impl<K: Watchable> Cache<K> {
     /// Waits until the cache has caught up with a create, replace or patch whose response was `written`.
@@ -111,13 +59,13 @@ impl<K: Watchable> Cache<K> {
     }
 
     async fn wait_for(&self, object: &K, goal: Goal, patience: Duration) -> Result<(), Error> {
-        let name = &self.handle.shared.name;
-        let key = KeyRef::of(object.meta()).ok_or_else(|| Error::unnamed(name))?;
+        let name = self.name();
+        let key = key_of(object).ok_or_else(|| Error::unnamed(name))?;
         let wait_with = |answers: Answers| {
             let (done, is_done) = oneshot::channel();
             let waiter =
                 Waiter { key: key.into(), goal: goal.clone(), version: version_of(object), answers, done };
-            self.command(Command::Wait(waiter));
+            self.handle.watches.send(Command::Wait(waiter));
             is_done
         };
         let keep_asking = async {
@@ -140,7 +88,7 @@ impl<K: Watchable> Cache<K> {
     }
 
     async fn ask_servers(&self, key: KeyRef<'_>) -> Answers {
-        let watches = self.handle.shared.coverage.watches();
+        let watches = self.status().coverage.watches();
         let covering = watches.into_iter().filter(|(_, watch)| watch.covers(Some(key.namespace)));
         let answers = covering.map(|(id, watch)| async move {
             Some((id, watch.server.as_ref()?.current_version(key).await.ok()?))

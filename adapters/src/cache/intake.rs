@@ -1,202 +1,188 @@
-//! Turns each watch's events into edits of the cache.
+//! Takes a cache's records through its ledger, its hook and its table.
 
-use super::{contents::Edit, holdings::Holdings, mirror::Mirror, transform::Preparation};
-use crate::{
-    WatchId, Watchable,
-    key::{KeyRef, ObjectKey, is_older, is_same_object, is_same_state, raise, version_of},
+use super::{
+    hook::{Hook, Offer},
+    transform::Transforms,
+    update::{Objects, Update, with_sizes},
+    waiter::Waiter,
 };
-use kube_lockfree_core::{DefaultHashBuilder, ResourceVersion};
-use kube_runtime::watcher::Event;
-use std::{collections::HashSet, sync::Arc};
+use crate::{
+    object::{Named, Stored, Watchable},
+    observe::Stats,
+    watch::{Consumer, Notice, Status, WatchId, WatchInfo},
+};
+use futures::channel::oneshot;
+use kube_lockfree_core::{
+    Observation,
+    ledger::{Incoming, Ledger, ObjectKey, Outcome, Record, Sink},
+};
+use std::{convert::identity, mem, sync::Arc};
 
-type Keys = HashSet<ObjectKey, DefaultHashBuilder>;
-
-type Handler<K> = fn(&mut Intake<K>, &mut Progress<K>, ObjectKey, K) -> Outcome;
-
-/// How far one watch has come.
-pub(super) struct Progress<K> {
-    id: WatchId,
-    keys: Keys,
-    /// Every change up to this version has been taken in.
-    pub(super) reached: Option<ResourceVersion>,
-    listing: Option<Listing<K>>,
-    /// After a rewind, an equal version may stand for other contents.
-    trusts_versions: bool,
+pub(super) enum Command<K> {
+    SetHook(Box<dyn Hook<K>>),
+    /// The hook may become active as soon as the cache is ready.
+    OfferFirstList,
+    ActivateHook(oneshot::Sender<()>),
+    Wait(Waiter),
 }
 
-/// A list under way. Unchanged objects are dropped as they arrive, so it holds only the differences.
-struct Listing<K> {
-    keys: Keys,
-    /// `None` for an object that the mirror has collected.
-    differences: Vec<(ObjectKey, Option<Arc<K>>)>,
-    newest: Option<ResourceVersion>,
+/// The ledger's differences on their way to the table.
+struct Edits<K> {
+    /// In order and never merged: an object that came and went must still be reported.
+    pending: Vec<(ObjectKey, Option<Arc<K>>)>,
+    hook: Option<Box<dyn Hook<K>>>,
 }
 
-impl<K> Progress<K> {
-    pub(super) fn new(id: WatchId) -> Self {
-        Self { id, keys: Keys::default(), reached: None, listing: None, trusts_versions: true }
-    }
-
-    pub(super) fn abandon_list(&mut self) {
-        self.listing = None;
-    }
-
-    pub(super) fn rewind(&mut self) {
-        (self.listing, self.reached, self.trusts_versions) = (None, None, false);
+impl<K> Edits<K> {
+    fn active_hook(&mut self) -> Option<&mut Box<dyn Hook<K>>> {
+        self.hook.as_mut().filter(|hook| hook.is_active())
     }
 }
 
-pub(super) enum Outcome {
-    Taken,
-    Duplicate,
-    Unnamed,
-    Listed,
-    /// The start of a list, or part of one that was abandoned.
-    Nothing,
+impl<K> Sink<Stored<K>> for Edits<K> {
+    fn show(
+        &mut self,
+        key: &ObjectKey,
+        Stored(mut object): Stored<K>,
+        observation: Observation,
+    ) -> Stored<K> {
+        if let Some(hook) = self.active_hook() {
+            object = hook.show(object);
+        }
+        if observation == Observation::Recreated {
+            self.pending.push((key.clone(), None));
+        }
+        self.pending.push((key.clone(), Some(Arc::clone(&object))));
+        Stored(object)
+    }
+
+    fn hide(&mut self, key: &ObjectKey, object: &Stored<K>) {
+        self.active_hook().into_iter().for_each(|hook| hook.hide(&object.0));
+        self.pending.push((key.clone(), None));
+    }
 }
 
 pub(super) struct Intake<K: Watchable> {
-    pub(super) holdings: Holdings<K>,
-    pub(super) mirror: Mirror<K>,
-    preparation: Preparation<K>,
-    /// In order and never merged: an object that came and went must still be reported.
-    pub(super) edits: Vec<Edit<K>>,
+    ledger: Ledger<WatchId, Stored<K>>,
+    transforms: Transforms<K>,
+    edits: Edits<K>,
+    pub(super) objects: Arc<Objects<K>>,
+    status: Arc<Status<K>>,
+    waiters: Vec<Waiter>,
 }
 
 impl<K: Watchable> Intake<K> {
-    pub(super) fn new(mirror: Mirror<K>, preparation: Preparation<K>) -> Self {
-        Self { holdings: Holdings::new(), mirror, preparation, edits: Vec::new() }
+    pub(super) fn new(objects: Arc<Objects<K>>, status: Arc<Status<K>>, transforms: Transforms<K>) -> Self {
+        let edits = Edits { pending: Vec::new(), hook: None };
+        Self { ledger: Ledger::caching(), transforms, edits, objects, status, waiters: Vec::new() }
     }
 
-    pub(super) fn take(&mut self, watch: &mut Progress<K>, event: Event<K>) -> Outcome {
-        let (object, take): (K, Handler<K>) = match event {
-            Event::Apply(object) => (object, Self::apply),
-            Event::Delete(object) => (object, Self::delete),
-            Event::InitApply(object) => (object, Self::stage),
-            Event::Init => {
-                if self.mirror.is_collecting(watch.id) {
-                    self.mirror.discard_collected();
+    fn finish_list_of(&mut self, watch: WatchId, objects: Vec<Arc<K>>) -> Outcome {
+        for object in &objects {
+            self.ledger.record(
+                watch,
+                Record::InitApply(Stored(Arc::clone(object))),
+                identity,
+                &mut self.edits,
+            );
+        }
+        let outcome = self.ledger.record(watch, Record::InitDone, identity, &mut self.edits);
+        // A watch that was added meanwhile may have seen some of them go.
+        for object in objects.into_iter().map(Stored).filter(|object| !self.ledger.shows(object.key())) {
+            self.edits.active_hook().into_iter().for_each(|hook| hook.hide(&object.0));
+        }
+        outcome
+    }
+
+    /// One commit for each object, so that no more than one is held twice.
+    fn activate_hook(&mut self) {
+        let Some(hook) = &mut self.edits.hook else { return };
+        hook.activate(&mut |share| {
+            self.ledger.relocate_all(|key, Stored(object)| {
+                let (address, shared) = (Arc::as_ptr(&object), share(object));
+                if Arc::as_ptr(&shared) != address {
+                    self.objects.relocate(key, &shared);
                 }
-                watch.listing =
-                    Some(Listing { keys: Keys::default(), differences: Vec::new(), newest: None });
-                return Outcome::Nothing;
-            }
-            Event::InitDone => return self.finish_list(watch),
+                Stored(shared)
+            });
+        });
+    }
+
+    fn release_waiters(&mut self, from: usize) {
+        let is_over = |waiter: &mut Waiter| waiter.done.is_canceled() || waiter.is_satisfied(&self.ledger);
+        self.waiters.extract_if(from.., is_over).for_each(|waiter| _ = waiter.done.send(()));
+    }
+}
+
+impl<K: Watchable> Consumer<K> for Intake<K> {
+    type Command = Command<K>;
+
+    const EVENTS_PER_COMMIT: usize = 128;
+
+    fn add_watch(&mut self, watch: WatchId, info: &WatchInfo<K>) {
+        self.ledger.add_watch(watch, info.namespace());
+    }
+
+    fn remove_watch(&mut self, watch: WatchId) {
+        self.record(watch, Record::Interrupted);
+        self.ledger.remove_watch(watch, &mut self.edits);
+    }
+
+    fn record(&mut self, watch: WatchId, record: Record<Named<K>>) -> Outcome {
+        let prepare = |object: K| self.transforms.apply(object);
+        let record = match &mut self.edits.hook {
+            None => record,
+            Some(hook) => match hook.offer(watch, record, &prepare) {
+                Offer::Declined(record) => record,
+                Offer::Kept => return Outcome::News(Observation::New),
+                Offer::Returned(objects) => return self.finish_list_of(watch, objects),
+            },
         };
-        match KeyRef::of(object.meta()).map(|key| self.holdings.key(key)) {
-            Some(key) => take(self, watch, key, object),
-            None => Outcome::Unnamed,
-        }
+        // Decoding leaves spare capacity in every `Vec`, and a clone has none. A hook makes its own.
+        let is_cloned_next = matches!(record, Record::Apply(_)) && self.edits.active_hook().is_some();
+        let store = |Named(object)| {
+            let object = prepare(object);
+            Stored(Arc::new(if is_cloned_next { object } else { object.clone() }))
+        };
+        self.ledger.record(watch, record, store, &mut self.edits)
     }
 
-    pub(super) fn release(&mut self, watch: Progress<K>) {
-        watch.keys.into_iter().for_each(|key| self.set(watch.id, key, None));
+    fn age_floors(&mut self) {
+        self.ledger.age_floors(&mut self.edits);
     }
 
-    fn apply(&mut self, watch: &mut Progress<K>, key: ObjectKey, object: K) -> Outcome {
-        raise(&mut watch.reached, version_of(&object));
-        let held = self.holdings.held_by(watch.id, &key);
-        if held.is_some_and(|held| is_same_state(&object, held) || is_older(&object, held)) {
-            return Outcome::Duplicate;
+    fn commit(&mut self) {
+        if !self.edits.pending.is_empty() {
+            tracing::trace!(source = %self.status.name, edits = self.edits.pending.len(), "commit");
+            self.objects.apply(mem::take(&mut self.edits.pending));
         }
-        if held.is_none() {
-            watch.keys.insert(key.clone());
-        }
-        let object = self.shared_or_prepared(watch.trusts_versions, &key, object);
-        self.set(watch.id, key, Some(object));
-        Outcome::Taken
+        self.release_waiters(0);
     }
 
-    fn delete(&mut self, watch: &mut Progress<K>, key: ObjectKey, object: K) -> Outcome {
-        raise(&mut watch.reached, version_of(&object));
-        if !self.holdings.held_by(watch.id, &key).is_some_and(|held| is_same_object(&object, held)) {
-            return Outcome::Duplicate;
-        }
-        watch.keys.remove(&key);
-        self.set(watch.id, key, None);
-        Outcome::Taken
+    fn notify(&mut self, notice: Notice) {
+        self.objects.publish(Update::Notice(notice));
     }
 
-    fn stage(&mut self, watch: &mut Progress<K>, key: ObjectKey, object: K) -> Outcome {
-        let Some(listing) = &mut watch.listing else { return Outcome::Nothing };
-        raise(&mut listing.newest, version_of(&object));
-        let is_first_mention = listing.keys.insert(key.clone());
-        let held = self.holdings.held_by(watch.id, &key);
-        if is_first_mention && watch.trusts_versions && held.is_some_and(|held| is_same_state(&object, held))
-        {
-            return Outcome::Duplicate;
-        }
-        if self.mirror.is_collecting(watch.id) {
-            self.mirror.collect(self.preparation.prepare(object));
-            listing.differences.push((key, None));
-        } else {
-            let object = self.shared_or_prepared(watch.trusts_versions, &key, object);
-            listing.differences.push((key, Some(object)));
-        }
-        Outcome::Taken
-    }
-
-    fn finish_list(&mut self, watch: &mut Progress<K>) -> Outcome {
-        let Some(listing) = watch.listing.take() else { return Outcome::Nothing };
-        if self.mirror.is_collecting(watch.id) {
-            self.mirror.activate();
-        }
-        for key in watch.keys.difference(&listing.keys) {
-            self.set(watch.id, key.clone(), None);
-        }
-        for (key, object) in listing.differences {
-            let Some(object) = object.or_else(|| self.mirror.get(key.as_ref())) else { continue };
-            // Another watch may have brought the same state since this one was staged.
-            let twin = self.holdings.twin_of(&key, &object).filter(|_| watch.trusts_versions).cloned();
-            self.set(watch.id, key, Some(twin.unwrap_or(object)));
-        }
-        (watch.keys, watch.reached, watch.trusts_versions) = (listing.keys, listing.newest, true);
-        Outcome::Listed
-    }
-
-    fn shared_or_prepared(&self, trusts_versions: bool, key: &ObjectKey, object: K) -> Arc<K> {
-        match self.holdings.twin_of(key, &object) {
-            Some(twin) if trusts_versions => Arc::clone(twin),
-            // Decoding leaves spare capacity in every `Vec`, and a clone has none.
-            _ => Arc::new(self.preparation.prepare(object).clone()),
-        }
-    }
-
-    fn set(&mut self, watch: WatchId, key: ObjectKey, object: Option<Arc<K>>) {
-        let before = self.holdings.shown(&key).cloned();
-        let Some((key, mut shown)) = self.holdings.set(watch, key, object) else { return };
-        if self.mirror.is_active() {
-            match (before, &shown) {
-                (Some(gone), None) => self.mirror.remove(&gone),
-                _ => shown = self.share_with_mirror(&key),
+    fn run(&mut self, command: Command<K>) {
+        match command {
+            Command::SetHook(hook) => self.edits.hook = Some(hook),
+            Command::OfferFirstList => {
+                let claim = self.edits.hook.as_mut().zip(self.status.coverage.sole_starting_watch());
+                claim.into_iter().for_each(|(hook, watch)| hook.claim_first_list(watch));
+            }
+            Command::ActivateHook(done) => {
+                self.activate_hook();
+                done.send(()).ok();
+            }
+            Command::Wait(waiter) => {
+                self.waiters.retain(|waiter| !waiter.done.is_canceled());
+                self.waiters.push(waiter);
+                self.release_waiters(self.waiters.len() - 1);
             }
         }
-        self.edits.push((key, shown));
     }
 
-    /// Makes the mirror ready, taking back any part of a list that it has collected.
-    pub(super) fn activate_mirror<'a>(&mut self, mut watches: impl Iterator<Item = &'a mut Progress<K>>) {
-        if self.mirror.is_active() {
-            return;
-        }
-        let listing = watches
-            .find(|watch| self.mirror.is_collecting(watch.id))
-            .and_then(|watch| watch.listing.as_mut());
-        if listing.is_none() {
-            self.mirror.discard_collected();
-        }
-        self.mirror.activate();
-        let staged = listing.into_iter().flat_map(|listing| &mut listing.differences);
-        for (key, object) in staged.filter(|(_, object)| object.is_none()) {
-            *object = self.mirror.get(key.as_ref()).inspect(|object| self.mirror.remove(object));
-        }
-    }
-
-    /// Moves the shown object into the mirror, and returns it at its new address.
-    pub(super) fn share_with_mirror(&mut self, key: &ObjectKey) -> Option<Arc<K>> {
-        let ours = Arc::clone(self.holdings.shown(key)?);
-        let shared = self.mirror.share(key.as_ref(), &ours).unwrap_or_else(|| Arc::clone(&ours));
-        self.holdings.relocate(key, &ours, &shared);
-        Some(shared)
+    fn stats(&self, counted: Stats) -> Stats {
+        with_sizes(counted, &self.objects)
     }
 }

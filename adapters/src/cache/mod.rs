@@ -1,41 +1,45 @@
 //! The cache's handle, and reading through it.
 
 mod builder;
-mod contents;
-mod driver;
-mod entry;
 mod events;
 mod filter;
 mod fresh;
-mod holdings;
+mod hook;
 mod intake;
-mod mirror;
-mod shared;
 mod snapshot;
+mod task;
 mod transform;
+mod update;
+mod waiter;
 mod watches;
 
 pub use builder::CacheBuilder;
-pub(crate) use contents::{Changed, Contents};
 pub use events::CacheEvent;
 pub use filter::ChangeFilter;
-pub(crate) use shared::Update;
+pub(crate) use hook::{Hook, Offer, Share};
+pub(crate) use snapshot::find;
 pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
 pub use transform::strip_managed_fields;
+pub(crate) use update::{Changed, Update};
 
 use crate::{
-    Error, ErrorKind, Health, Index, Query, Stats, Watchable,
-    key::KeyRef,
-    query::{Identity, Indexer},
-    watch::Periods,
+    error::{Error, ErrorKind},
+    object::Watchable,
+    observe::{Health, Stats},
+    query::{Index, Query},
+    watch::{Status, Watches},
 };
-use driver::Command;
 use futures::{Stream, StreamExt, channel::oneshot, future::ready};
+use intake::Command;
 use kube::Api;
-use kube_lockfree_core::source::Sender;
+use kube_lockfree_core::ledger::KeyRef;
 use kube_runtime::{reflector::Store, watcher};
-use shared::Shared;
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{
+    fmt,
+    hash::Hash,
+    sync::{Arc, OnceLock},
+};
+use update::{Objects, updates, with_sizes};
 
 /// The objects of one kind, kept current by one or more watches and read without a lock.
 ///
@@ -64,12 +68,13 @@ pub struct Cache<K: Watchable> {
 }
 
 struct Handle<K: Watchable> {
-    shared: Arc<Shared<K>>,
+    objects: Arc<Objects<K>>,
     /// The task ends when this is dropped.
-    commands: Sender<Command<K>>,
-    store: Store<K>,
+    watches: Watches<K, Command<K>>,
+    /// kube's view of the cache, which all of its controllers share.
+    store: OnceLock<Store<K>>,
     dyntype: K::DynamicType,
-    periods: Periods,
+    lag_limit: usize,
 }
 
 impl<K: Watchable<DynamicType: Default>> Cache<K> {
@@ -101,20 +106,20 @@ impl<K: Watchable> Cache<K> {
     #[inline]
     #[must_use]
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
-        self.read(|contents| contents.get(KeyRef { namespace, name }).cloned())
+        self.objects().read(|contents| find(contents, KeyRef { namespace, name }).cloned())
     }
 
     /// The objects that `query` selects, in no particular order.
     #[must_use]
     pub fn list(&self, query: &Query<K>) -> Vec<Arc<K>> {
-        self.install_indexes_of(query);
+        self.objects().add_indexes_of(&query.lookups);
         self.snapshot().list(query)
     }
 
     /// All objects and indexes at this instant, in O(1).
     #[must_use]
     pub fn snapshot(&self) -> Snapshot<K> {
-        Snapshot(self.handle.shared.contents.snapshot())
+        Snapshot(self.objects().snapshot())
     }
 
     /// Indexes every object, now and later, under the keys that `keys_of` gives it.
@@ -142,9 +147,7 @@ impl<K: Watchable> Cache<K> {
     where
         Keys: IntoIterator<Item: Hash + Eq + Send + Sync + 'static>,
     {
-        let index = Index::new(move |object| keys_of(object).into_iter().collect());
-        self.install(&index.indexer);
-        index
+        Index(self.objects().add_index(move |object| keys_of(object)))
     }
 
     /// A handle to the same cache whose controllers, triggers and subscriptions ignore the updates
@@ -158,47 +161,35 @@ impl<K: Watchable> Cache<K> {
     /// Whether the cache can be trusted now, and if not, why.
     #[must_use]
     pub fn health(&self) -> Health {
-        self.handle.shared.coverage.health()
+        self.status().coverage.health()
     }
 
     /// The cache's sizes and counters.
     #[must_use]
     pub fn stats(&self) -> Stats {
-        self.handle.shared.stats()
+        with_sizes(self.status().stats(), self.objects())
     }
 
     #[inline]
-    pub(crate) fn read<R>(&self, read: impl FnOnce(&Contents<K>) -> R) -> R {
-        self.handle.shared.contents.read(read)
+    pub(crate) fn objects(&self) -> &Objects<K> {
+        &self.handle.objects
     }
 
-    pub(crate) fn id(&self) -> Identity {
-        self.handle.shared.id
+    fn status(&self) -> &Arc<Status<K>> {
+        &self.handle.watches.status
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {
-        &self.handle.shared.name
+        &self.status().name
     }
 
     pub(crate) fn dyntype(&self) -> &K::DynamicType {
         &self.handle.dyntype
     }
 
-    /// An index that was made for another cache of this kind is added to this one too.
-    pub(crate) fn install_indexes_of(&self, query: &Query<K>) {
-        query.lookups.iter().for_each(|lookup| self.install(&lookup.indexer));
-    }
-
-    fn install(&self, indexer: &Indexer<K>) {
-        let indexer = indexer.clone();
-        self.handle.shared.contents.update(move |contents| {
-            (!contents.has_index(&indexer)).then(|| (contents.with_index(&indexer), Vec::new()))
-        });
-    }
-
     /// Every update from now on. The stream does not keep the cache running.
     pub(crate) fn updates(&self) -> impl Stream<Item = Update<K>> + Send + use<K> {
-        self.handle.shared.updates()
+        updates(self.objects(), self.handle.lag_limit, Arc::clone(self.status()))
     }
 
     /// The updates from now on that pass this handle's filter. The stream keeps the cache running.
@@ -214,25 +205,23 @@ impl<K: Watchable> Cache<K> {
         }
     }
 
-    /// kube's view of this cache. It is empty and not ready until [`Self::fill_store`].
-    pub(crate) fn store(&self) -> Store<K> {
-        self.handle.store.clone()
+    /// The store that `make` gave on the first call, when its hook was set.
+    pub(crate) fn store(&self, make: impl FnOnce() -> (Store<K>, Box<dyn Hook<K>>)) -> &Store<K> {
+        self.handle.store.get_or_init(|| {
+            let (store, hook) = make();
+            self.handle.watches.send(Command::SetHook(hook));
+            store
+        })
     }
 
-    /// Lets the store be filled by the first list itself, and so become ready with the cache.
-    pub(crate) fn expect_controller(&self) {
-        self.command(Command::ExpectController);
+    pub(crate) fn offer_first_list(&self) {
+        self.handle.watches.send(Command::OfferFirstList);
     }
 
-    pub(crate) async fn fill_store(&self) -> Result<(), Error> {
+    pub(crate) async fn activate_hook(&self) -> Result<(), Error> {
         let (done, is_done) = oneshot::channel();
-        self.command(Command::FillMirror(done));
+        self.handle.watches.send(Command::ActivateHook(done));
         is_done.await.map_err(|_| self.stopped())
-    }
-
-    /// A stopped cache drops the command, and with it any reply channel inside.
-    fn command(&self, command: Command<K>) {
-        self.handle.commands.send(command).ok();
     }
 
     fn stopped(&self) -> Error {

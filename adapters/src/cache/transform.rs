@@ -1,6 +1,5 @@
 //! What happens to an object between the watch and the cache.
 
-use crate::{Watchable, kind::KindFix};
 use kube::Resource;
 
 pub(super) type Transform<K> = Box<dyn Fn(&mut K) + Send + Sync>;
@@ -10,18 +9,14 @@ pub fn strip_managed_fields<K: Resource>(object: &mut K) {
     object.meta_mut().managed_fields = None;
 }
 
-pub(super) struct Preparation<K> {
-    pub(super) kind: KindFix<K>,
-    pub(super) transforms: Vec<Transform<K>>,
-}
+pub(super) struct Transforms<K>(pub(super) Vec<Transform<K>>);
 
-impl<K: Watchable> Preparation<K> {
-    pub(super) fn prepare(&self, mut object: K) -> K {
-        self.kind.apply(&mut object);
-        if !self.transforms.is_empty() {
+impl<K: Resource> Transforms<K> {
+    pub(super) fn apply(&self, mut object: K) -> K {
+        if !self.0.is_empty() {
             let meta = object.meta();
             let identity = [&meta.namespace, &meta.name, &meta.uid, &meta.resource_version].map(Clone::clone);
-            self.transforms.iter().for_each(|transform| transform(&mut object));
+            self.0.iter().for_each(|transform| transform(&mut object));
             let meta = object.meta_mut();
             [meta.namespace, meta.name, meta.uid, meta.resource_version] = identity;
         }

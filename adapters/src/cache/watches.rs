@@ -1,14 +1,14 @@
 //! Managing a running cache's watches.
 
-use super::{Cache, driver::Command};
+use super::Cache;
 use crate::{
-    Error, ErrorKind, Watchable,
-    watch::{Events, Readiness, Server, Watch, WatchId, WatchInfo},
+    error::{Error, ErrorKind},
+    object::Watchable,
+    watch::{Readiness, Server, WatchId},
 };
 use kube::Api;
-use kube_lockfree_core::source;
 use kube_runtime::watcher;
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 impl<K: Watchable> Cache<K> {
     /// Adds a watch of another namespace or selector in the same cluster.
@@ -27,30 +27,12 @@ impl<K: Watchable> Cache<K> {
     /// # }
     /// ```
     pub fn add_watch(&self, api: Api<K>, config: watcher::Config) -> WatchId {
-        let server = Server { api, config };
-        let name: Arc<str> = server.scope(&self.handle.dyntype).to_string().into();
-        let (relist_requests, requested) = source::channel("relist requests", 1);
-        let watch = Watch::of_server(Arc::clone(&name), server.clone(), self.handle.periods, Some(requested));
-        self.start(WatchInfo { name, server: Some(server), relist_requests: Some(relist_requests) }, watch)
-    }
-
-    pub(super) fn add_stream(&self, events: Events<K>) {
-        let name = Arc::clone(&self.handle.shared.name);
-        let watch = Watch::of_stream(Arc::clone(&name), events);
-        self.start(WatchInfo { name, server: None, relist_requests: None }, watch);
-    }
-
-    fn start(&self, info: WatchInfo<K>, watch: Watch<K>) -> WatchId {
-        let info = Arc::new(info);
-        // Here and not in the task, so that a `ready` that follows waits for this watch.
-        let id = self.handle.shared.coverage.add(Arc::clone(&info));
-        self.command(Command::Add(id, info, Box::new(watch)));
-        id
+        self.handle.watches.add(Server { api, config, dyntype: self.handle.dyntype.clone() })
     }
 
     /// Stops a watch, shortly, and deletes the objects that only it covered. An unknown id does nothing.
     pub fn remove_watch(&self, watch: WatchId) {
-        self.command(Command::Remove(watch));
+        self.handle.watches.remove(watch);
     }
 
     /// Asks every watch to list again. Only differences are reported, and readers are not disturbed.
@@ -62,7 +44,7 @@ impl<K: Watchable> Cache<K> {
     /// # }
     /// ```
     pub fn relist(&self) {
-        let watches = self.handle.shared.coverage.watches();
+        let watches = self.status().coverage.watches();
         for requests in watches.values().filter_map(|watch| watch.relist_requests.as_ref()) {
             // A full channel already holds a request.
             requests.send(()).ok();
@@ -77,13 +59,12 @@ impl<K: Watchable> Cache<K> {
     /// # Errors
     /// [`ErrorKind::Stopped`] if the cache has stopped.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.handle
-            .shared
+        self.status()
             .coverage
             .wait_for(None, |readiness| match readiness {
                 Readiness::Ready => Some(Ok(())),
                 Readiness::Stopped(error) => Some(Err(error)),
-                Readiness::Listing | Readiness::Refused(_) => None,
+                Readiness::Pending | Readiness::Refused(_) => None,
             })
             .await
     }
@@ -102,13 +83,12 @@ impl<K: Watchable> Cache<K> {
 
     /// Waits until `namespace` can be read, or is known not to be readable.
     pub(crate) async fn readable(&self, namespace: Option<&str>) -> Result<(), Error> {
-        self.handle
-            .shared
+        self.status()
             .coverage
             .wait_for(namespace, |readiness| match readiness {
                 Readiness::Ready => Some(Ok(())),
                 Readiness::Stopped(error) | Readiness::Refused(error) => Some(Err(error)),
-                Readiness::Listing => None,
+                Readiness::Pending => None,
             })
             .await
     }

@@ -1,7 +1,13 @@
 //! Joins a builder's sources into kube's `Controller`.
 
-use super::{ControllerBuilder, Trigger, Triggers};
-use crate::{Cache, Error, Tracker, Watchable, cache::Update, observe::export};
+use super::{ControllerBuilder, store::StoreHook};
+use crate::{
+    cache::{Cache, Update, find},
+    error::Error,
+    object::Watchable,
+    observe::export,
+    reads::{Tracker, Trigger, Triggers},
+};
 use futures::{
     FutureExt, Stream, StreamExt,
     channel::oneshot,
@@ -14,10 +20,16 @@ use std::sync::Arc;
 
 pub(super) fn assemble<K: Watchable>(builder: ControllerBuilder<K>) -> Controller<K> {
     let cache = builder.cache.clone();
+    let dyntype = cache.dyntype().clone();
+    let make_store = || {
+        let hook = StoreHook::new(dyntype.clone());
+        (hook.store.clone(), Box::new(hook) as _)
+    };
+    let store = cache.store(make_store).clone();
+    // A first list makes the store ready, which must wait if there are other caches to wait for.
     if builder.inputs.is_empty() {
-        cache.expect_controller();
+        cache.offer_first_list();
     }
-    let (store, dyntype) = (cache.store(), cache.dyntype().clone());
     let (report, failure) = oneshot::channel::<Error>();
     let mut report = Some(report);
     let requests = stream::once(open(builder))
@@ -52,7 +64,7 @@ fn last_error<K>(
 async fn open<K: Watchable>(builder: ControllerBuilder<K>) -> Result<BoxStream<'static, Trigger>, Error> {
     let ControllerBuilder { cache, inputs, tracker, tracked } = builder;
     let (inputs, ()) = try_join(try_join_all(inputs), cache.ready()).await?;
-    cache.fill_store().await?;
+    cache.activate_hook().await?;
     let fixed = inputs.into_iter().chain([own_triggers(&cache, tracker.clone())]);
     let tracked = tracked.map(|Ok(triggers)| triggers.0);
     let name = Arc::clone(cache.name());
@@ -70,7 +82,7 @@ fn own_triggers<K: Watchable>(cache: &Cache<K>, tracker: Tracker<K>) -> Triggers
         ready(match update {
             Update::Initial(_) => Some(Trigger::Everything),
             other => Trigger::for_update(other, |changed| {
-                changed.new.iter().map(|_| changed.key.clone()).collect()
+                changed.new_value().iter().map(|_| changed.key().clone()).collect()
             }),
         })
     });
@@ -85,11 +97,11 @@ fn resolve<K: Watchable>(cache: &Cache<K>, trigger: Trigger) -> Vec<ObjectRef<K>
         reference.namespace.clone_from(&object.meta().namespace);
         Some(reference)
     };
-    cache.read(|contents| match trigger {
+    cache.objects().read(|contents| match trigger {
         Trigger::Objects(keys) => {
-            keys.iter().filter_map(|key| reference(contents.get(key.as_ref())?)).collect()
+            keys.iter().filter_map(|key| reference(find(contents, key.as_key_ref())?)).collect()
         }
-        Trigger::Everything => contents.objects.iter().filter_map(|entry| reference(&entry.object)).collect(),
+        Trigger::Everything => contents.iter().filter_map(|(_, object)| reference(object)).collect(),
         Trigger::Stop(_) => Vec::new(),
     })
 }

@@ -1,13 +1,13 @@
 //! A kube-runtime `Controller` that runs on caches.
 
 mod assemble;
-mod trigger;
-
-pub(crate) use trigger::{Trigger, Triggers};
+mod store;
 
 use crate::{
-    Cache, Error, Tracker, Watchable,
-    key::{KeyRef, ObjectKey},
+    cache::Cache,
+    error::Error,
+    object::Watchable,
+    reads::{Tracker, Trigger, Triggers},
 };
 use futures::{
     FutureExt, StreamExt,
@@ -15,6 +15,7 @@ use futures::{
 };
 use kube_lockfree_core::{
     EventSource,
+    ledger::{KeyRef, ObjectKey},
     source::{self, Receiver},
 };
 use kube_runtime::{Controller, reflector::ObjectRef};
@@ -91,7 +92,7 @@ impl<K: Watchable> ControllerBuilder<K> {
         Refs: IntoIterator<Item = ObjectRef<K>>,
     {
         self.input(others, move |other| {
-            mapper(other).into_iter().map(|reference| key_of(&reference)).collect()
+            mapper(other).into_iter().map(|reference| key_named_by(&reference)).collect()
         })
     }
 
@@ -108,7 +109,7 @@ impl<K: Watchable> ControllerBuilder<K> {
         let name: Arc<str> = source.to_string().into();
         let source_name = Arc::clone(&name);
         let triggers = source.map(move |event| match event {
-            Ok(reference) => Trigger::Objects(vec![key_of(&reference)]),
+            Ok(reference) => Trigger::Objects(vec![key_named_by(&reference)]),
             Err(error) => {
                 tracing::warn!(source = %source_name, %error, "trigger source failed");
                 Trigger::Objects(Vec::new())
@@ -137,7 +138,8 @@ impl<K: Watchable> ControllerBuilder<K> {
             cache.ready().await?;
             let triggers = cache.filtered_updates().filter_map(move |update| {
                 ready(Trigger::for_update(update, |changed| {
-                    changed.sides().flat_map(|side| concerned_by(&side.object)).collect()
+                    let sides = changed.old_value().into_iter().chain(changed.new_value());
+                    sides.flat_map(|side| concerned_by(side)).collect()
                 }))
             });
             Ok(Triggers::new(cache.name(), triggers))
@@ -147,7 +149,7 @@ impl<K: Watchable> ControllerBuilder<K> {
     }
 }
 
-fn key_of<K: Watchable>(reference: &ObjectRef<K>) -> ObjectKey {
+fn key_named_by<K: Watchable>(reference: &ObjectRef<K>) -> ObjectKey {
     KeyRef { namespace: reference.namespace.as_deref().unwrap_or_default(), name: &reference.name }.into()
 }
 

@@ -7,7 +7,7 @@ pub(crate) use enabled::*;
 
 #[cfg(feature = "metrics")]
 mod enabled {
-    use crate::Stats;
+    use crate::observe::stats::Stats;
     use futures::{StreamExt, stream, stream::BoxStream};
     use metrics::{counter, gauge};
     use std::{
@@ -48,7 +48,7 @@ mod enabled {
 
 #[cfg(not(feature = "metrics"))]
 mod disabled {
-    use crate::Stats;
+    use crate::observe::stats::Stats;
     use futures::{StreamExt, stream, stream::BoxStream};
     use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! The answer to a readiness probe.
 
-use crate::Error;
+use crate::error::Error;
 use std::fmt;
 
 /// Whether a cache can be trusted, with the current error of each failing watch.

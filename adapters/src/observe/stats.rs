@@ -1,6 +1,6 @@
 //! Sizes and counters.
 
-use crate::Error;
+use crate::error::Error;
 use kube_lockfree_core::Feed;
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},

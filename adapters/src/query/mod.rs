@@ -1,16 +1,26 @@
 //! Which objects to list.
 
 mod condition;
-mod index;
-mod term;
 
-pub(crate) use condition::Condition;
-pub use index::Index;
-pub(crate) use index::Indexer;
-pub(crate) use term::{Fact, Identity, Term, built_in_terms};
-
-use kube::core::Selector;
+use condition::Condition;
+use kube::{Resource, core::Selector};
+use kube_lockfree_core::table;
 use std::{fmt, hash::Hash, sync::Arc};
+
+/// A secondary index, from [`Cache::add_index`](crate::Cache::add_index). Look keys up with [`Query::indexed`].
+pub struct Index<K, Key>(pub(crate) table::Index<Arc<K>, Key>);
+
+impl<K, Key> Clone for Index<K, Key> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K, Key> fmt::Debug for Index<K, Key> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// The objects that meet every one of some conditions.
 ///
@@ -29,58 +39,45 @@ use std::{fmt, hash::Hash, sync::Arc};
 /// ```
 #[must_use]
 pub struct Query<K> {
-    pub(crate) conditions: Vec<Condition>,
-    pub(crate) lookups: Vec<IndexLookup<K>>,
-}
-
-/// One key of a user's index, with the exact test that its term stands for.
-pub(crate) struct IndexLookup<K> {
-    pub(crate) indexer: Indexer<K>,
-    pub(crate) term: Term,
-    pub(crate) has_key: Arc<dyn Fn(&K) -> bool + Send + Sync>,
+    conditions: Vec<Condition>,
+    /// The terms of the conditions, and the keys in the user's indexes.
+    pub(crate) lookups: table::Query<Arc<K>>,
 }
 
 impl<K> Query<K> {
     /// Every object.
     pub fn all() -> Self {
-        Self { conditions: Vec::new(), lookups: Vec::new() }
+        Self { conditions: Vec::new(), lookups: table::Query::all() }
     }
 
     /// Only those in `namespace`.
-    pub fn in_namespace(mut self, namespace: &str) -> Self {
-        self.conditions.push(Condition::Namespace(namespace.into()));
-        self
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        self.with(Condition::Namespace(namespace.into()))
     }
 
     /// Only those with an owner reference to `uid`.
-    pub fn owned_by(mut self, uid: &str) -> Self {
-        self.conditions.push(Condition::OwnedBy(uid.into()));
-        self
+    pub fn owned_by(self, uid: &str) -> Self {
+        self.with(Condition::OwnedBy(uid.into()))
     }
 
     /// Only those whose labels match `selector`.
-    pub fn matching(mut self, selector: impl Into<Selector>) -> Self {
-        self.conditions.extend(selector.into().into_iter().map(Condition::Label));
-        self
+    pub fn matching(self, selector: impl Into<Selector>) -> Self {
+        selector.into().into_iter().map(Condition::Label).fold(self, Self::with)
     }
 
     /// Only those that have `key` in `index`.
-    pub fn indexed<Key>(mut self, index: &Index<K, Key>, key: impl Into<Key>) -> Self
+    pub fn indexed<Key>(self, index: &Index<K, Key>, key: impl Into<Key>) -> Self
     where
         K: 'static,
         Key: Hash + Eq + Send + Sync + 'static,
     {
-        let (key, keys_of): (Key, _) = (key.into(), Arc::clone(&index.keys_of));
-        let term = index.indexer.id.term(&key);
-        let has_key = Arc::new(move |object: &K| keys_of(object).contains(&key));
-        self.lookups.push(IndexLookup { indexer: index.indexer.clone(), term, has_key });
-        self
+        Self { lookups: self.lookups.indexed(&index.0, key), ..self }
     }
 
-    /// Every condition, with index lookups as their terms.
-    pub(crate) fn as_conditions(&self) -> Vec<Condition> {
-        let lookups = self.lookups.iter().map(|lookup| Condition::Indexed(lookup.term));
-        self.conditions.iter().cloned().chain(lookups).collect()
+    fn with(mut self, condition: Condition) -> Self {
+        self.lookups = condition.terms().into_iter().fold(self.lookups, table::Query::with_built_in);
+        self.conditions.push(condition);
+        self
     }
 
     pub(crate) fn namespace(&self) -> Option<&str> {
@@ -91,10 +88,25 @@ impl<K> Query<K> {
     }
 }
 
-impl<K> Clone for IndexLookup<K> {
-    fn clone(&self) -> Self {
-        Self { indexer: self.indexer.clone(), term: self.term, has_key: Arc::clone(&self.has_key) }
+impl<K: Resource> Query<K> {
+    /// Whether an object that the lookups found meets the conditions.
+    pub(crate) fn admits(&self, object: &K) -> bool {
+        meets(&self.conditions, object)
     }
+
+    /// The lookups and the conditions together, as dependencies need them.
+    pub(crate) fn whole(&self) -> table::Query<Arc<K>>
+    where
+        K: 'static,
+    {
+        self.lookups
+            .clone()
+            .filter(self.conditions.clone(), |conditions, object| meets(conditions, &**object))
+    }
+}
+
+fn meets(conditions: &[Condition], object: &impl Resource) -> bool {
+    conditions.iter().all(|condition| condition.matches(object.meta()))
 }
 
 impl<K> Clone for Query<K> {
@@ -111,6 +123,6 @@ impl<K> Default for Query<K> {
 
 impl<K> fmt::Debug for Query<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Query").field("conditions", &(self.conditions.len() + self.lookups.len())).finish()
+        f.debug_struct("Query").field("conditions", &self.conditions.len()).finish_non_exhaustive()
     }
 }

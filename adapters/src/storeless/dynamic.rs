@@ -1,32 +1,38 @@
 //! Storeless watches of kinds that are chosen at run time.
 
-use super::{Sighting, deduplicate::Deduplicator};
+use super::sighting::Sighting;
 use crate::{
-    Error, ErrorKind, Health, Stats, WatchId, Watchable,
-    kind::KindFix,
-    observe::{Counters, export},
-    watch::{Coverage, Periods, Server, Signal, Watch, WatchInfo},
+    error::{Error, ErrorKind},
+    object::{Named, Watchable},
+    observe::{Health, Stats},
+    watch::{Consumer, Notice, Periods, Server, Status, Supervisor, WatchId, WatchInfo, Watches},
 };
-use futures::{
-    StreamExt,
-    stream::{self, AbortHandle, BoxStream, SelectAll},
-};
+use futures::stream;
 use kube::{
     Api,
     core::{ApiResource, DynamicObject},
 };
 use kube_lockfree_core::{
-    EventSource, ResourceVersionMap, Scope,
-    source::{self, BoxSource, Receiver, Sender},
+    EventSource,
+    ledger::{Outcome, Record, StorelessLedger},
+    source::{self, BoxSource},
 };
-use kube_runtime::watcher::{self, Event};
-use std::{collections::HashMap, fmt, sync::Arc};
+use kube_runtime::watcher;
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 /// Watches any number of kinds as one source of news, keeping only each object's UID and version.
 ///
 /// `K` is `DynamicObject`, or `PartialObjectMeta` for metadata alone; `types` has the true kind.
-/// All watches share one [`ResourceVersionMap`], so adding one repeats nothing that another has
-/// reported. They back off and notice a rewound cluster as a [`Cache`](crate::Cache)'s do.
+/// Watches of one kind and selector share what they know, so adding one repeats nothing that another
+/// has reported. They back off and notice a rewound cluster as a [`Cache`](crate::Cache)'s do.
 ///
 /// ```
 /// # use futures::StreamExt;
@@ -45,30 +51,8 @@ use std::{collections::HashMap, fmt, sync::Arc};
 /// ```
 #[derive(Clone)]
 pub struct DynamicWatches<K: Watchable = DynamicObject> {
-    commands: Sender<Command<K>>,
-    shared: Arc<Shared<K>>,
-}
-
-enum Command<K> {
-    Add(WatchId, Box<Server<K>>, ApiResource),
-    Remove(WatchId),
-}
-
-struct Shared<K: Watchable> {
-    name: Arc<str>,
-    versions: ResourceVersionMap,
-    coverage: Coverage<K>,
-    counters: Arc<Counters>,
-}
-
-impl<K: Watchable> Shared<K> {
-    fn stats(&self) -> Stats {
-        Stats {
-            objects: self.versions.len(),
-            watches: self.coverage.watches().len(),
-            ..self.counters.stats()
-        }
-    }
+    watches: Arc<Watches<K, Infallible>>,
+    objects: Arc<AtomicUsize>,
 }
 
 impl<K: Watchable<DynamicType = ApiResource>> DynamicWatches<K> {
@@ -77,125 +61,113 @@ impl<K: Watchable<DynamicType = ApiResource>> DynamicWatches<K> {
     /// Dropping the source stops every watch. It ends when no watch and no handle is left.
     #[must_use]
     pub fn new(name: &str) -> (Self, BoxSource<Sighting<K>, Error>) {
-        let (commands, inbox) = source::channel(name, usize::MAX);
-        let shared = Arc::new(Shared {
-            name: name.into(),
-            versions: ResourceVersionMap::new(),
-            coverage: Coverage::new(),
-            counters: Arc::default(),
-        });
-        let runner = Runner {
-            shared: Arc::clone(&shared),
-            inbox: inbox.fuse(),
-            running: HashMap::new(),
-            sightings: SelectAll::new(),
-            export_ticks: export::ticks(),
+        let (watches, commands) = Watches::new(name, Periods::default());
+        let objects: Arc<AtomicUsize> = Arc::default();
+        let outbox = Outbox {
+            ledger: StorelessLedger::default(),
+            sightings: VecDeque::new(),
+            objects: Arc::clone(&objects),
+            status: Arc::clone(&watches.status),
         };
-        let sightings = stream::unfold(runner, |mut runner| async { Some((runner.next().await?, runner)) });
-        (Self { commands, shared }, source::named(name, sightings).boxed_source())
+        let sightings =
+            stream::unfold(Supervisor::new(outbox, &watches.status, commands), |mut supervisor| async {
+                while supervisor.consumer.sightings.is_empty()
+                    && (supervisor.has_handles() || supervisor.has_watches())
+                {
+                    supervisor.step().await;
+                }
+                Some((supervisor.consumer.sightings.pop_front()?, supervisor))
+            });
+        (Self { watches: Arc::new(watches), objects }, source::named(name, sightings).boxed_source())
     }
 
     /// Starts a watch. `resource` must be the one that `api` was made with.
     ///
     /// A kind that the server does not serve is retried for ever, as its CRD may be on its way.
     pub fn add(&self, api: Api<K>, resource: &ApiResource, config: watcher::Config) -> WatchId {
-        let server = Server { api, config };
-        let name = server.scope(resource).to_string().into();
-        let id = self.shared.coverage.add(Arc::new(WatchInfo { name, server: None, relist_requests: None }));
-        // If the source is gone, nobody would hear the watch.
-        self.commands.send(Command::Add(id, Box::new(server), resource.clone())).ok();
-        id
+        self.watches.add(Server { api, config, dyntype: resource.clone() })
     }
 
     /// Stops a watch, and silently forgets the objects that no other covers. An unknown id does nothing.
     pub fn remove(&self, watch: WatchId) {
-        self.commands.send(Command::Remove(watch)).ok();
+        self.watches.remove(watch);
     }
 
     /// Whether every watch has listed, and which of them fail. It moves only while the source is polled.
     #[must_use]
     pub fn health(&self) -> Health {
-        self.shared.coverage.health()
+        self.watches.status.coverage.health()
     }
 
     /// The sizes and counters of all watches together.
     #[must_use]
     pub fn stats(&self) -> Stats {
-        self.shared.stats()
+        Stats { objects: self.objects.load(Relaxed), ..self.watches.status.stats() }
     }
 }
 
 impl<K: Watchable> fmt::Debug for DynamicWatches<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "DynamicWatches({})", self.shared.name)
+        write!(f, "DynamicWatches({})", self.watches.status.name)
     }
 }
 
-struct Runner<K: Watchable> {
-    shared: Arc<Shared<K>>,
-    inbox: stream::Fuse<Receiver<Command<K>>>,
-    running: HashMap<WatchId, (Scope, AbortHandle)>,
-    sightings: SelectAll<BoxStream<'static, Result<Sighting<K>, Error>>>,
-    export_ticks: BoxStream<'static, ()>,
+/// Turns records into the sightings that the source has yet to yield.
+struct Outbox<K: Watchable> {
+    ledger: StorelessLedger<WatchId>,
+    sightings: VecDeque<Result<Sighting<K>, Error>>,
+    objects: Arc<AtomicUsize>,
+    status: Arc<Status<K>>,
 }
 
-impl<K: Watchable<DynamicType = ApiResource>> Runner<K> {
-    async fn next(&mut self) -> Option<Result<Sighting<K>, Error>> {
-        loop {
-            tokio::select! {
-                biased;
-                command = self.inbox.next(), if !self.inbox.is_done() => match command {
-                    Some(Ok(Command::Add(id, server, resource))) => self.add(id, *server, &resource),
-                    Some(Ok(Command::Remove(id))) => self.remove(id),
-                    None => {}
-                },
-                Some(()) = self.export_ticks.next() => export::watches(&self.shared.name, &self.shared.stats()),
-                Some(sighting) = self.sightings.next() => return Some(sighting),
-            }
-            if self.inbox.is_done() && self.running.is_empty() {
-                return None;
-            }
+impl<K: Watchable> Consumer<K> for Outbox<K> {
+    type Command = Infallible;
+
+    /// So that the watches go no faster than the source is polled.
+    const EVENTS_PER_COMMIT: usize = 1;
+
+    fn add_watch(&mut self, watch: WatchId, info: &WatchInfo<K>) {
+        self.ledger.add_watch(watch, &info.scope);
+    }
+
+    fn remove_watch(&mut self, watch: WatchId) {
+        self.ledger.remove_watch(watch);
+    }
+
+    fn record(&mut self, watch: WatchId, record: Record<Named<K>>) -> Outcome {
+        let (outcome, vanished) = self.ledger.record(watch, &record);
+        if let Some(scope) = self.ledger.scope(watch) {
+            self.sightings.extend(Sighting::all_in(record, scope, (outcome, vanished)).map(Ok));
+        }
+        outcome
+    }
+
+    fn age_floors(&mut self) {
+        self.ledger.age_floors();
+    }
+
+    fn commit(&mut self) {
+        self.objects.store(self.ledger.objects(), Relaxed);
+    }
+
+    fn notify(&mut self, notice: Notice) {
+        if let Notice::Failed(error) = notice {
+            self.sightings.push_back(Err(error));
         }
     }
 
-    fn add(&mut self, id: WatchId, server: Server<K>, resource: &ApiResource) {
-        let (scope, kind) = (server.scope(resource), KindFix::<K>::new(resource));
-        let mut deduplicator =
-            Deduplicator::new(self.shared.versions.clone(), scope.clone(), Arc::clone(&self.shared.counters));
-        let watch = Watch::of_server(Arc::clone(&deduplicator.name), server, Periods::default(), None);
-        let (signals, stop) = stream::abortable(watch);
-        let shared = Arc::clone(&self.shared);
-        let sightings = signals.flat_map(move |signal| {
-            match &signal {
-                Signal::Event(Event::InitDone) => shared.coverage.mark_listed(id),
-                Signal::Failed(error) => shared.coverage.mark_failing(id, error.clone()),
-                Signal::Recovered => shared.coverage.mark_recovered(id),
-                _ => {}
-            }
-            stream::iter(deduplicator.hear(match signal {
-                Signal::Event(event) => Signal::Event(event.modify(|object| kind.apply(object))),
-                other => other,
-            }))
-        });
-        self.sightings.push(sightings.boxed());
-        self.running.insert(id, (scope, stop));
-    }
+    fn run(&mut self, _: Infallible) {}
 
-    fn remove(&mut self, id: WatchId) {
-        let Some((removed, stop)) = self.running.remove(&id) else { return };
-        stop.abort();
-        self.shared.coverage.remove(id);
-        self.shared.versions.retain(|key| {
-            !removed.contains(key) || self.running.values().any(|(scope, _)| scope.contains(key))
-        });
+    fn stats(&self, counted: Stats) -> Stats {
+        Stats { objects: self.ledger.objects(), ..counted }
     }
 }
 
-impl<K: Watchable> Drop for Runner<K> {
+impl<K: Watchable> Drop for Outbox<K> {
     fn drop(&mut self) {
-        self.shared.coverage.mark_stopped(Error::new(
+        self.status.coverage.mark_stopped(Error::new(
             ErrorKind::Stopped,
-            &self.shared.name,
+            &self.status.name,
             "its source is gone",
         ));
     }

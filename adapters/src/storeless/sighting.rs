@@ -1,8 +1,11 @@
 //! News of one object.
 
-use crate::key::KeyRef;
+use crate::object::{Named, key_of};
 use kube::Resource;
-use kube_lockfree_core::{Scope, Vanished};
+use kube_lockfree_core::{
+    Observation, Scope, Vanished,
+    ledger::{KeyRef, Outcome, Record},
+};
 use std::fmt;
 
 /// What a [`Sighting`] says of its object. Ignoring a variant would lose changes, so the enum is closed.
@@ -14,7 +17,8 @@ pub enum News {
     Changed,
     /// The object took the name of another, whose deletion was missed.
     Recreated,
-    /// The object was deleted, or left the selector. Overlapping watches each report this.
+    /// The object was deleted, or left the selector. Overlapping watches each report this, unless the name is
+    /// known to have been taken again since.
     Deleted,
     /// The object went while the watch was disconnected, so only its identity is known.
     Vanished,
@@ -33,12 +37,22 @@ enum Subject<K> {
 }
 
 impl<K: Resource> Sighting<K> {
-    pub(super) fn of(news: News, scope: &Scope, object: K) -> Self {
-        Self(Subject::Present(news, scope.clone(), object))
-    }
-
-    pub(super) fn vanished(vanished: Vanished) -> Self {
-        Self(Subject::Vanished(vanished))
+    /// The news in a record, given what a ledger made of it.
+    pub(super) fn all_in(
+        record: Record<Named<K>>,
+        scope: &Scope,
+        (outcome, vanished): (Outcome, Vec<Vanished>),
+    ) -> impl Iterator<Item = Self> + use<K> {
+        let news = match outcome {
+            Outcome::News(Observation::New) => Some(News::Added),
+            Outcome::News(Observation::Recreated) => Some(News::Recreated),
+            Outcome::News(_) => Some(News::Changed),
+            Outcome::Deleted => Some(News::Deleted),
+            Outcome::Dropped | Outcome::Listed { .. } | Outcome::Nothing => None,
+        };
+        let present =
+            news.zip(record.into_object()).map(|(news, it)| Subject::Present(news, scope.clone(), it.0));
+        present.into_iter().chain(vanished.into_iter().map(Subject::Vanished)).map(Self)
     }
 
     /// What happened.
@@ -98,7 +112,7 @@ impl<K: Resource> Sighting<K> {
 
     fn key(&self) -> KeyRef<'_> {
         match &self.0 {
-            Subject::Present(.., object) => KeyRef::of(object.meta()).unwrap_or_default(),
+            Subject::Present(.., object) => key_of(object).unwrap_or_default(),
             Subject::Vanished(gone) => KeyRef { namespace: &gone.namespace, name: &gone.name },
         }
     }

@@ -1,9 +1,9 @@
 //! A set of watches, and whether they have listed: the basis of readiness and health.
 
-use super::Server;
-use crate::{Error, Health, Watchable};
+use super::server::Server;
+use crate::{error::Error, object::Watchable, observe::Health};
 use futures::StreamExt;
-use kube_lockfree_core::{Feed, MapSnapshot, SetSnapshot, source::Sender};
+use kube_lockfree_core::{Feed, MapSnapshot, Scope, SetSnapshot, source::Sender};
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering},
@@ -14,38 +14,43 @@ use std::sync::{
 pub struct WatchId(u64);
 
 /// What never changes about a watch.
-pub(crate) struct WatchInfo<K> {
+pub(crate) struct WatchInfo<K: Watchable> {
     pub(crate) name: Arc<str>,
+    pub(crate) scope: Scope,
     /// `None` for a caller's stream.
     pub(crate) server: Option<Server<K>>,
     pub(crate) relist_requests: Option<Sender<()>>,
 }
 
 impl<K: Watchable> WatchInfo<K> {
+    /// `None` for all of them.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.server.as_ref()?.api.namespace()
+    }
+
     /// Whether the watch may bring objects of `namespace`, where `None` is any namespace.
     pub(crate) fn covers(&self, namespace: Option<&str>) -> bool {
-        let watched = self.server.as_ref().and_then(|server| server.api.namespace());
-        watched.zip(namespace).is_none_or(|(watched, wanted)| watched == wanted)
+        self.namespace().zip(namespace).is_none_or(|(watched, wanted)| watched == wanted)
     }
 }
 
 pub(crate) enum Readiness {
     Ready,
-    Listing,
+    Pending,
     /// Every watch that could answer is refused by the server.
     Refused(Error),
     Stopped(Error),
 }
 
 #[derive(Clone)]
-struct State<K> {
+struct WatchSet<K: Watchable> {
     watches: MapSnapshot<WatchId, Arc<WatchInfo<K>>>,
     unlisted: SetSnapshot<WatchId>,
     failing: MapSnapshot<WatchId, Error>,
     stopped: Option<Error>,
 }
 
-impl<K: Watchable> State<K> {
+impl<K: Watchable> WatchSet<K> {
     fn readiness(&self, namespace: Option<&str>) -> Readiness {
         if let Some(error) = &self.stopped {
             return Readiness::Stopped(error.clone());
@@ -55,7 +60,7 @@ impl<K: Watchable> State<K> {
         for id in self.unlisted.iter().filter(covers) {
             refusal = self.failing.get(id).filter(|error| error.is_refusal());
             if refusal.is_none() {
-                return Readiness::Listing;
+                return Readiness::Pending;
             }
         }
         let has_listed_watch = || self.watches.keys().any(|id| !self.unlisted.contains(id) && covers(&id));
@@ -67,15 +72,15 @@ impl<K: Watchable> State<K> {
 }
 
 /// Its own feed, so that waiting for readiness queues no object changes.
-pub(crate) struct Coverage<K: Watchable>(Feed<State<K>, ()>);
+pub(crate) struct Coverage<K: Watchable>(Feed<WatchSet<K>, ()>);
 
 impl<K: Watchable> Coverage<K> {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         let (watches, unlisted, failing) = Default::default();
-        Self(Feed::new(State { watches, unlisted, failing, stopped: None }))
+        Self(Feed::new(WatchSet { watches, unlisted, failing, stopped: None }))
     }
 
-    pub(crate) fn add(&self, info: Arc<WatchInfo<K>>) -> WatchId {
+    pub(super) fn add(&self, info: Arc<WatchInfo<K>>) -> WatchId {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = WatchId(NEXT.fetch_add(1, Ordering::Relaxed));
         self.edit(move |state| {
@@ -85,7 +90,7 @@ impl<K: Watchable> Coverage<K> {
         id
     }
 
-    pub(crate) fn remove(&self, id: WatchId) {
+    pub(super) fn remove(&self, id: WatchId) {
         self.edit(move |state| {
             state.watches.remove(&id);
             state.unlisted.remove(&id);
@@ -93,18 +98,18 @@ impl<K: Watchable> Coverage<K> {
         });
     }
 
-    pub(crate) fn mark_listed(&self, id: WatchId) {
+    pub(super) fn mark_listed(&self, id: WatchId) {
         self.edit(move |state| {
             state.unlisted.remove(&id);
             state.failing.remove(&id);
         });
     }
 
-    pub(crate) fn mark_failing(&self, id: WatchId, error: Error) {
+    pub(super) fn mark_failing(&self, id: WatchId, error: Error) {
         self.edit(move |state| _ = state.failing.insert(id, error.clone()));
     }
 
-    pub(crate) fn mark_recovered(&self, id: WatchId) {
+    pub(super) fn mark_recovered(&self, id: WatchId) {
         self.edit(move |state| _ = state.failing.remove(&id));
     }
 
@@ -112,7 +117,7 @@ impl<K: Watchable> Coverage<K> {
         self.edit(move |state| state.stopped = Some(error.clone()));
     }
 
-    fn edit(&self, edit: impl Fn(&mut State<K>) + Send + Sync + 'static) {
+    fn edit(&self, edit: impl Fn(&mut WatchSet<K>) + Send + Sync + 'static) {
         self.0.update(move |state| {
             let mut next = state.clone();
             edit(&mut next);
@@ -124,13 +129,25 @@ impl<K: Watchable> Coverage<K> {
         self.0.read(|state| state.watches.clone())
     }
 
+    /// The watch, if there is just one and it has neither listed nor failed.
+    pub(crate) fn sole_starting_watch(&self) -> Option<WatchId> {
+        self.0.read(|state| {
+            state
+                .unlisted
+                .iter()
+                .next()
+                .copied()
+                .filter(|_| state.watches.len() == 1 && state.failing.is_empty())
+        })
+    }
+
     pub(crate) fn health(&self) -> Health {
         let state = self.0.snapshot();
         let mut errors: Vec<Error> = state.failing.values().cloned().collect();
         errors.sort_by(|a, b| a.origin().cmp(b.origin()));
         match state.readiness(None) {
             Readiness::Stopped(error) => Health::Stopped(error),
-            Readiness::Listing | Readiness::Refused(_) => Health::Starting(errors),
+            Readiness::Pending | Readiness::Refused(_) => Health::Starting(errors),
             Readiness::Ready if errors.is_empty() => Health::Healthy,
             Readiness::Ready if errors.len() < state.watches.len() => Health::Degraded(errors),
             Readiness::Ready => Health::Stale(errors),

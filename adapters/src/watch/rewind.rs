@@ -3,10 +3,10 @@
 //! A watch that resumes from a version that the server has not reached stays open and silent
 //! (kubernetes/kubernetes#107457), so only asking for the revision can tell.
 
-use super::{Server, timer::Timer};
-use crate::{Watchable, key::raise};
+use super::{server::Server, timer::Timer};
+use crate::object::Watchable;
 use futures::{FutureExt, future::BoxFuture};
-use kube_lockfree_core::ResourceVersion;
+use kube_lockfree_core::{ResourceVersion, ledger::raise};
 use std::{
     task::{Context, Poll, ready},
     time::Duration,
@@ -19,7 +19,7 @@ pub(super) enum Finding {
     Rewound,
 }
 
-pub(super) struct RewindCheck<K> {
+pub(super) struct RewindCheck<K: Watchable> {
     server: Server<K>,
     period: Duration,
     /// The latest version that any event or check has shown.

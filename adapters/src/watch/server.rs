@@ -1,29 +1,31 @@
 //! The requests that a watch can make besides watching.
 
-use crate::{Watchable, key::KeyRef, key::version_of, kind::scope_of};
+use crate::object::{Watchable, restore_kind, scope_of, version_of};
 use futures::{StreamExt, stream::BoxStream};
 use kube::{Api, api::ListParams};
-use kube_lockfree_core::{ResourceVersion, Scope};
+use kube_lockfree_core::{ResourceVersion, Scope, ledger::KeyRef};
 use kube_runtime::watcher;
 
 pub(crate) type Events<K> = BoxStream<'static, watcher::Result<watcher::Event<K>>>;
 
 /// One watch's view of the API server.
 #[derive(Clone)]
-pub(crate) struct Server<K> {
+pub(crate) struct Server<K: Watchable> {
     pub(crate) api: Api<K>,
     pub(crate) config: watcher::Config,
+    pub(crate) dyntype: K::DynamicType,
 }
 
 impl<K: Watchable> Server<K> {
-    pub(crate) fn scope(&self, dyntype: &K::DynamicType) -> Scope {
+    pub(super) fn scope(&self) -> Scope {
         let selectors = [&self.config.label_selector, &self.config.field_selector].into_iter().flatten();
-        let scope = selectors.fold(scope_of::<K>(dyntype), |scope, selector| scope.with_selector(selector));
+        let scope =
+            selectors.fold(scope_of::<K>(&self.dyntype), |scope, selector| scope.with_selector(selector));
         self.api.namespace().into_iter().fold(scope, Scope::in_namespace)
     }
 
     pub(super) fn watch(&self) -> Events<K> {
-        watcher(self.api.clone(), self.config.clone()).boxed()
+        restore_kind(watcher(self.api.clone(), self.config.clone()), &self.dyntype).boxed()
     }
 
     /// The storage's current revision, for the price of one object's metadata.

@@ -1,7 +1,12 @@
 //! A deadline that may be unset.
 
 use futures::FutureExt;
-use std::{pin::Pin, task::Context, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 use tokio::time::{Sleep, sleep};
 
 #[derive(Default)]
@@ -20,5 +25,10 @@ impl Timer {
     /// True once for each deadline that passes.
     pub(super) fn fires(&mut self, cx: &mut Context<'_>) -> bool {
         self.0.take_if(|sleep| sleep.poll_unpin(cx).is_ready()).is_some()
+    }
+
+    /// Never, while it is unset.
+    pub(super) async fn fired(&mut self) {
+        poll_fn(|cx| if self.fires(cx) { Poll::Ready(()) } else { Poll::Pending }).await;
     }
 }

@@ -1,29 +1,42 @@
 //! One reconcile's reads.
 
-use super::{Tracker, interests::Listing};
-use crate::{
-    Cache, Error, Query, Watchable,
-    key::{KeyRef, ObjectKey},
-    query::{Fact, Term},
+use super::subscriptions::{Subscriptions, coverage_term};
+use crate::{cache::Cache, error::Error, object::Watchable, query::Query};
+use kube_lockfree_core::{
+    dependency,
+    ledger::{KeyRef, ObjectKey},
 };
-use kube_lockfree_core::SetSnapshot;
-use std::{fmt, mem, sync::Arc};
+use std::{fmt, sync::Arc};
 
-/// The reads of one reconcile, from [`Tracker::begin`].
+/// The reads of one reconcile, from [`Tracker::begin`](crate::Tracker::begin).
 ///
 /// Each read becomes a dependency before it happens, so no update can slip between the two. A reconcile
 /// that fails, panics or is cancelled keeps both its new dependencies and its earlier ones.
 #[must_use = "read through it, then call `finish`"]
 pub struct Reads<K: Watchable> {
-    tracker: Tracker<K>,
-    owner: ObjectKey,
-    terms: Vec<Term>,
-    listings: SetSnapshot<Arc<Listing>>,
+    reads: dependency::Reads<ObjectKey>,
+    owner: Owner<K>,
+}
+
+/// Drops the owner's dependencies if it is gone: its deletion may have been handled before they were registered.
+struct Owner<K: Watchable> {
+    key: ObjectKey,
+    owners: Cache<K>,
+    subscriptions: Subscriptions,
+}
+
+impl<K: Watchable> Drop for Owner<K> {
+    fn drop(&mut self) {
+        if self.owners.objects().read(|owners| owners.get(&self.key).is_none()) {
+            self.subscriptions.dependencies.forget(&self.key);
+        }
+    }
 }
 
 impl<K: Watchable> Reads<K> {
-    pub(super) fn new(tracker: Tracker<K>, owner: ObjectKey) -> Self {
-        Self { tracker, owner, terms: Vec::new(), listings: SetSnapshot::new() }
+    pub(super) fn new(owners: &Cache<K>, subscriptions: &Subscriptions, key: ObjectKey) -> Self {
+        let reads = subscriptions.dependencies.begin(key.clone());
+        Self { reads, owner: Owner { key, owners: owners.clone(), subscriptions: subscriptions.clone() } }
     }
 
     /// Reads an object as [`Cache::get`] does, and depends on it, even if it does not exist.
@@ -41,10 +54,10 @@ impl<K: Watchable> Reads<K> {
     ) -> Result<Option<Arc<Input>>, Error> {
         self.prepare(cache, Some(namespace).filter(|namespace| !namespace.is_empty())).await?;
         let key = KeyRef { namespace, name };
-        Ok([key].into_iter().chain(key.without_namespace()).find_map(|key| {
-            self.depend_on(cache, Fact::Is(key));
-            cache.read(|contents| contents.objects.get(&key).map(|entry| Arc::clone(&entry.object)))
-        }))
+        Ok([key]
+            .into_iter()
+            .chain(key.without_namespace())
+            .find_map(|key| self.reads.get(cache.objects(), &key)))
     }
 
     /// Lists objects as [`Cache::list`] does, and depends on the result.
@@ -57,10 +70,7 @@ impl<K: Watchable> Reads<K> {
         query: &Query<Input>,
     ) -> Result<Vec<Arc<Input>>, Error> {
         self.prepare(cache, query.namespace()).await?;
-        let listing = Arc::new(Listing { cache: cache.id(), conditions: query.as_conditions() });
-        cache.read(|contents| self.tracker.interests.add_listing(&self.owner, &listing, contents));
-        self.listings.insert(listing);
-        Ok(cache.list(query))
+        Ok(self.reads.select(cache.objects(), &query.whole()).into_iter().map(|(_, object)| object).collect())
     }
 
     /// Says that the reconcile has made its last read, and drops the dependencies that it no longer read.
@@ -68,8 +78,8 @@ impl<K: Watchable> Reads<K> {
     /// It is safe to call before a write that may fail: all that this reconcile read stays a dependency.
     /// Without this call old dependencies stay until the owner is deleted. That costs needless
     /// reconciles, but never a missed one.
-    pub fn finish(mut self) {
-        self.tracker.interests.keep_only(&self.owner, mem::take(&mut self.terms), &self.listings);
+    pub fn finish(self) {
+        self.reads.finish();
     }
 
     async fn prepare<Input: Watchable>(
@@ -78,31 +88,18 @@ impl<K: Watchable> Reads<K> {
         namespace: Option<&str>,
     ) -> Result<(), Error> {
         let is_readable = cache.readable(namespace).await.is_ok();
-        self.tracker.subscribe_to(cache);
+        self.owner.subscriptions.add(cache);
         if is_readable {
             return Ok(());
         }
         // A refusal is a read too: register, then look again.
-        self.depend_on(cache, Fact::CoverageChanged);
+        self.reads.depend_on(coverage_term(cache.objects().term_space()));
         cache.readable(namespace).await
-    }
-
-    fn depend_on<Input: Watchable>(&mut self, cache: &Cache<Input>, fact: Fact<'_>) {
-        let term = cache.id().term(fact.term());
-        self.tracker.interests.add(&self.owner, term);
-        self.terms.push(term);
-    }
-}
-
-impl<K: Watchable> Drop for Reads<K> {
-    fn drop(&mut self) {
-        // The owner's deletion may have been handled before these reads were registered.
-        self.tracker.forget_if_gone(&self.owner);
     }
 }
 
 impl<K: Watchable> fmt::Debug for Reads<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Reads({})", self.owner.as_ref())
+        write!(f, "Reads({})", self.owner.key.as_key_ref())
     }
 }

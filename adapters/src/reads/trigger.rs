@@ -1,11 +1,11 @@
 //! What the sources of a controller ask of it.
 
 use crate::{
-    Error,
     cache::{Changed, Update},
-    key::ObjectKey,
+    error::Error,
 };
 use futures::{Stream, StreamExt, stream::BoxStream};
+use kube_lockfree_core::ledger::ObjectKey;
 use std::sync::Arc;
 
 pub(crate) enum Trigger {
@@ -26,13 +26,13 @@ impl Trigger {
             Update::Changed(changed) => Some(Self::Objects(concerned_by(&changed))),
             Update::Resync(_) => Some(Self::Everything),
             Update::Stopped(error) => Some(Self::Stop(error)),
-            Update::Initial(_) | Update::Failed(_) | Update::CoverageChanged => None,
+            Update::Initial(_) | Update::Notice(_) => None,
         }
     }
 }
 
 /// The triggers of one source, logged under its name.
-pub(crate) struct Triggers(pub(super) BoxStream<'static, Trigger>);
+pub(crate) struct Triggers(pub(crate) BoxStream<'static, Trigger>);
 
 impl Triggers {
     pub(crate) fn new(source: &Arc<str>, triggers: impl Stream<Item = Trigger> + Send + 'static) -> Self {

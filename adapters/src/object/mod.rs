@@ -1,0 +1,36 @@
+//! Translates a kube object into what the core knows of it: a key, an identity and terms.
+
+mod identity;
+mod kind;
+mod terms;
+
+pub(crate) use identity::{Brief, Named, Stored, identity_of, key_of, record_of, version_of};
+pub use kind::restore_kind;
+pub(crate) use kind::scope_of;
+pub(crate) use terms::{Fact, built_in_terms};
+
+use serde::de::DeserializeOwned;
+use std::{fmt::Debug, hash::Hash};
+
+/// Shorthand for the bounds that kube's `Controller` puts on a resource. Every such type implements it.
+pub trait Watchable:
+    kube::Resource<DynamicType: Clone + Debug + Eq + Hash>
+    + Clone
+    + Debug
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<K> Watchable for K where
+    K: kube::Resource<DynamicType: Clone + Debug + Eq + Hash>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
+}
