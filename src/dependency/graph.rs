@@ -165,3 +165,25 @@ impl<R> Clone for Graph<R> {
 }
 
 impl<R> State for Graph<R> {}
+
+#[cfg(all(test, not(loom_model)))]
+mod tests {
+    use super::*;
+    use crate::{dependency::Dependencies, table::Table};
+
+    #[test]
+    fn ten_thousand_queries_that_share_a_key_are_not_filed_under_it() {
+        let (table, dependencies) = (Table::<u32, u32>::new(), Dependencies::new());
+        let [common, own] = [(); 2].map(|()| table.add_index(|value| [*value]));
+        let query = |number: u32| Query::all().indexed(&common, 0_u32).indexed(&own, number);
+        (0..10_000).for_each(|number| drop(dependencies.begin(number).select(&table, &query(number))));
+
+        let filed = |term: Option<Term>| {
+            dependencies
+                .graph
+                .read(|graph| graph.filings.owners_of(&rows_term(table.term_space(), term)).len())
+        };
+        let [common, own] = [0, 1].map(|at| Some(query(77).lookups[at].terms[0]));
+        assert_eq!([filed(common), filed(own), filed(None)], [1, 1, 0]);
+    }
+}

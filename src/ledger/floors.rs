@@ -8,6 +8,7 @@
 //!
 //! - by any state from a watch that it does not bind. That includes its witness, and a watch that was added
 //!   or began a relist after the floor's version was heard of;
+//! - when its witness finds that the cluster was rewound;
 //! - by age, whatever else happens, so that no floor can keep a view stale.
 
 use super::{

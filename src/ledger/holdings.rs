@@ -2,11 +2,10 @@
 
 use super::{
     floors::Floors,
-    identity::Identity,
     key::{KeyRef, ObjectKey},
     record::{Held, Sink},
 };
-use crate::{DefaultHashBuilder, Observation, version::rules::Origin};
+use crate::{DefaultHashBuilder, Observation};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use std::cmp::Ordering;
@@ -59,17 +58,6 @@ impl<W: Copy + Eq, V: Held> Holdings<W, V> {
         self.holders(key).iter().find_map(|(holder, state)| (*holder == watch).then_some(state))
     }
 
-    /// A held state that is known to equal `identity`.
-    pub(super) fn twin_of(
-        &self,
-        key: &ObjectKey,
-        identity: Identity<'_>,
-        trusts_versions: bool,
-    ) -> Option<&V> {
-        let judge = |held: &V| identity.judge(Some(held.identity()), Origin::List, trusts_versions);
-        self.holders(key).iter().map(|(_, held)| held).rfind(|held| judge(held) == Observation::Duplicate)
-    }
-
     pub(super) fn shown(&self, key: &ObjectKey) -> Option<&V> {
         shown(self.holders(key), &self.floors, key)
     }
@@ -115,10 +103,11 @@ impl<W: Copy + Eq, V: Held> Holdings<W, V> {
         }
     }
 
-    /// Makes `heir` the holder of what `watch` holds.
-    pub(super) fn hand_over(&mut self, key: &ObjectKey, watch: W, heir: W) {
-        let holders = self.by_key.get_mut(key).into_iter().flatten();
-        holders.filter(|(holder, _)| *holder == watch).for_each(|(holder, _)| *holder = heir);
+    /// Makes `watch` hold the same state as another holder of `key`.
+    pub(super) fn share(&mut self, key: &ObjectKey, watch: W) {
+        if let Some(holders) = self.by_key.get_mut(key) {
+            holders.extend(holders.first().map(|(_, state)| (watch, state.clone())));
+        }
     }
 }
 

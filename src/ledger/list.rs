@@ -1,8 +1,9 @@
 //! A list, as its differences from what is held.
 
 use super::{
-    Ledger, Loss, Mode,
+    Ledger, Mode,
     identity::raise,
+    overlap::Loss,
     progress::List,
     record::{Held, Incoming, Outcome, Sink},
 };
@@ -49,8 +50,7 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
         let held = self.holding(watch, &key).filter(|_| was_unlisted).map(|(_, held)| held);
         let observation = identity.judge(held, Origin::List, trusts_versions);
         if observation != Observation::Duplicate {
-            let twin = self.holdings.twin_of(&key, identity, trusts_versions).cloned();
-            let state = twin.unwrap_or_else(|| decode(object));
+            let state = self.twin_of(&key, identity, trusts_versions).unwrap_or_else(|| decode(object));
             if let Some(list) = &mut self.watches.get_mut(watch).list {
                 list.staged.push((key, state));
             }
@@ -67,18 +67,15 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
 
         for key in list.unlisted {
             if let Some((holder, _)) = self.holding(watch, &key) {
-                // After a rewind the lost version says nothing about the others', so it binds nobody.
-                let heard_at = if trusts_versions { self.watches.progress[&holder].heard_at } else { 0 };
-                self.lose(&key, Loss { witness: watch, holder, version: None, heard_at }, sink);
+                let heard_at = self.watches.progress[&holder].heard_at;
+                self.lose(&key, Loss { witness: watch, version: None, heard_at }, sink);
             }
         }
         for (key, state) in list.staged {
             // Another watch may have brought the same state since this one was staged.
-            let twin = self.holdings.twin_of(&key, state.identity(), trusts_versions).cloned();
-            let holder = self.holding(watch, &key).map(|(holder, _)| holder);
-            self.hold(watch, holder, &key, twin.unwrap_or(state), sink);
+            let twin = self.twin_of(&key, state.identity(), trusts_versions);
+            self.hold(watch, &key, twin.unwrap_or(state), sink);
         }
-
         self.watches.get_mut(watch).heard_at = self.watches.now;
 
         // The list may have confirmed a state that a floor hides.

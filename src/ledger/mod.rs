@@ -18,6 +18,7 @@ mod holdings;
 mod identity;
 mod key;
 mod list;
+mod overlap;
 mod progress;
 mod record;
 mod shared;
@@ -31,12 +32,12 @@ pub use shared::SharedLedger;
 pub use storeless::StorelessLedger;
 
 use crate::{
-    ResourceVersion,
+    Observation, ResourceVersion,
     version::rules::{Deletion, Origin, judge_delete},
 };
-use floors::Floor;
 use holdings::Holdings;
-use progress::{Moment, Watches};
+use overlap::Loss;
+use progress::{LONG_AGO, Progress, Watches};
 use std::{cmp::Ordering, fmt, hash::Hash};
 
 /// How a ledger's watches relate to each other, and to its user.
@@ -45,9 +46,16 @@ enum Mode {
     /// Selectors may differ, so each watch has holdings of its own, and a key stays until all have lost it.
     /// A list takes effect when it is complete.
     Caching,
-    /// The selector is the same, so one holding serves all watches, and the first to lose a key speaks for
-    /// all. A list takes effect as it arrives, because nobody keeps its objects until the end.
+    /// The selector is the same, so a key has one state, which the watches that have seen it share. The first
+    /// to change or lose it speaks for all. A list takes effect as it arrives, as nobody keeps its objects.
     Storeless,
+}
+
+impl Mode {
+    /// Whether the records of `watch` apply to what `holder` holds.
+    fn speaks_for<W: Eq>(self, watch: W, holder: W) -> bool {
+        self == Self::Storeless || watch == holder
+    }
 }
 
 /// Turns the records of watches `W` into differences in one view of states `V`. It has a single writer.
@@ -55,15 +63,6 @@ pub struct Ledger<W, V> {
     mode: Mode,
     holdings: Holdings<W, V>,
     watches: Watches<W, V>,
-}
-
-/// How a holding was lost.
-struct Loss<W> {
-    witness: W,
-    holder: W,
-    /// The version of the delete, if there was one.
-    version: Option<ResourceVersion>,
-    heard_at: Moment,
 }
 
 /// What one watch knows of one key.
@@ -95,26 +94,8 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
 
     /// Takes away what a watch holds.
     pub fn remove_watch(&mut self, watch: W, sink: &mut impl Sink<V>) {
-        let Some(progress) = self.watches.remove(watch) else { return };
-        let is_storeless = self.mode == Mode::Storeless;
-        for key in progress.keys {
-            let heir = self.watches.covering(key.as_key_ref().namespace).map(|(heir, _)| heir).next();
-            match heir.filter(|_| is_storeless) {
-                Some(heir) => {
-                    self.holdings.hand_over(&key, watch, heir);
-                    self.watches.get_mut(heir).keys.insert(key);
-                }
-                None => {
-                    let loss =
-                        Loss { witness: watch, holder: watch, version: None, heard_at: progress.heard_at };
-                    self.lose(&key, loss, sink);
-                }
-            }
-        }
-        if is_storeless {
-            // What these floors drop by mistake, only their witness would have reported.
-            self.lift(&self.holdings.floors.keys_where(|_, floor| floor.witness == watch), sink);
-        }
+        let Some(Progress { keys, heard_at, .. }) = self.watches.remove(watch) else { return };
+        keys.iter().for_each(|key| self.lose(key, Loss { witness: watch, version: None, heard_at }, sink));
     }
 
     /// Lifts the floors that were already there at the last call. Call it at a fixed period.
@@ -143,9 +124,7 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
             Record::InitDone => return self.finish_list(watch, sink),
             Record::Init => self.begin_list(watch),
             Record::Interrupted => progress.list = None,
-            Record::Rewound => {
-                (progress.list, progress.reached, progress.trusts_versions) = (None, None, false)
-            }
+            Record::Rewound => self.rewind(watch, sink),
         }
         Outcome::Nothing
     }
@@ -169,22 +148,13 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
         })
     }
 
-    fn has_watches(&self) -> bool {
-        !self.watches.progress.is_empty()
-    }
-
-    /// The holding that this watch's records are judged against, and whose it is.
-    fn holding(&self, watch: W, key: &ObjectKey) -> Option<(W, Identity<'_>)> {
-        let mut holders = self.holdings.holders(key).iter();
-        let (holder, state) = holders.find(|(holder, _)| *holder == watch || self.mode == Mode::Storeless)?;
-        Some((*holder, state.identity()))
-    }
-
-    fn is_hidden(&self, watch: W, key: &ObjectKey, state: Identity<'_>) -> bool {
-        self.holdings
-            .floors
-            .get(key)
-            .is_some_and(|floor| floor.hides(watch, &self.watches.progress[&watch], state))
+    /// What the watch heard before says nothing about later versions, so no floor rests on it or binds it.
+    fn rewind(&mut self, watch: W, sink: &mut impl Sink<V>) {
+        let now = self.watches.tick();
+        let progress = self.watches.get_mut(watch);
+        (progress.list, progress.reached, progress.trusts_versions) = (None, None, false);
+        (progress.listed_at, progress.heard_at) = (now, LONG_AGO);
+        self.lift_witnessed_by(watch, sink);
     }
 
     fn apply<O: Incoming>(
@@ -197,90 +167,37 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
     ) -> Outcome {
         let (key, identity) = (self.holdings.key(object.key()), object.identity());
         let trusts_versions = self.watches.progress[&watch].trusts_versions;
-        let (holder, held) = self.holding(watch, &key).unzip();
-        let observation = identity.judge(held, origin, trusts_versions);
+        let observation =
+            identity.judge(self.holding(watch, &key).map(|(_, held)| held), origin, trusts_versions);
+        if self.mode == Mode::Storeless && observation == Observation::Duplicate {
+            self.share(watch, &key);
+        }
         // A storeless user could not be given a hidden state later, so it is not held either.
         if !observation.is_news() || (self.mode == Mode::Storeless && self.is_hidden(watch, &key, identity)) {
             return Outcome::Dropped;
         }
-        let twin = self.holdings.twin_of(&key, identity, trusts_versions).cloned();
-        self.hold(watch, holder, &key, twin.unwrap_or_else(|| decode(object)), sink);
+        let state = self.twin_of(&key, identity, trusts_versions).unwrap_or_else(|| decode(object));
+        self.hold(watch, &key, state, sink);
         Outcome::News(observation)
     }
 
     fn delete(&mut self, watch: W, object: &impl Incoming, sink: &mut impl Sink<V>) -> Outcome {
         let (key, identity) = (self.holdings.key(object.key()), object.identity());
-        let holding = self.holding(watch, &key);
-        // The same object may have left the selector and come back, which a quicker watch has seen.
-        let has_returned = |holder: W, held| holder != watch && identity.order(held) == Some(Ordering::Less);
-        let ends_it = holding.map(|(holder, held)| held.uid == identity.uid && !has_returned(holder, held));
-        match (judge_delete(ends_it), holding) {
-            (Deletion::Effective, Some((holder, _))) => {
+        // The same object may have left the selector and come back, as only a quicker watch has seen.
+        let has_returned = |held| {
+            identity.order(held) == Some(Ordering::Less) && self.holdings.held_by(watch, &key).is_none()
+        };
+        let ends_it =
+            self.holding(watch, &key).map(|(_, held)| held.uid == identity.uid && !has_returned(held));
+        match judge_delete(ends_it) {
+            Deletion::Effective => {
                 let version = identity.resource_version();
-                self.lose(&key, Loss { witness: watch, holder, version, heard_at: self.watches.now }, sink);
+                self.lose(&key, Loss { witness: watch, version, heard_at: self.watches.now }, sink);
                 Outcome::Deleted
             }
-            (Deletion::Repeated, _) if self.mode == Mode::Storeless => Outcome::Deleted,
-            _ => Outcome::Dropped,
+            Deletion::Repeated if self.mode == Mode::Storeless => Outcome::Deleted,
+            Deletion::Repeated | Deletion::Late => Outcome::Dropped,
         }
-    }
-
-    /// Gives `watch` a state, in place of the one that `holder` has.
-    fn hold(&mut self, watch: W, holder: Option<W>, key: &ObjectKey, state: V, sink: &mut impl Sink<V>) {
-        if holder != Some(watch) {
-            holder.into_iter().for_each(|holder| _ = self.watches.get_mut(holder).keys.remove(key));
-            self.watches.get_mut(watch).keys.insert(key.clone());
-        }
-        if self.mode == Mode::Storeless {
-            self.watches.spare(key);
-        }
-        let is_hidden = self.is_hidden(watch, key, state.identity());
-        self.holdings.edit(key, sink, |holders, floors, _| {
-            holders.retain(|(other, _)| Some(*other) != holder);
-            holders.push((watch, state));
-            if !is_hidden {
-                floors.remove(key);
-            }
-        });
-    }
-
-    /// Takes a holding away, and sets a floor if a slower watch could now take the view back.
-    fn lose(&mut self, key: &ObjectKey, loss: Loss<W>, sink: &mut impl Sink<V>) {
-        let Loss { witness, holder, version, heard_at } = loss;
-        if let Some(progress) = self.watches.progress.get_mut(&holder) {
-            progress.keys.remove(key);
-        }
-        let mut lost_at = None;
-        raise(
-            &mut lost_at,
-            self.holdings.held_by(holder, key).and_then(|held| held.identity().resource_version()),
-        );
-        raise(&mut lost_at, version);
-
-        let watches = &self.watches;
-        let binds_anyone = |floor: &Floor<W, V>| {
-            watches.covering(key.as_key_ref().namespace).any(|(watch, progress)| floor.binds(watch, progress))
-        };
-        self.holdings.edit(key, sink, |holders, floors, shown| {
-            holders.retain(|(other, _)| *other != holder);
-            let hides_all = |floor: &Floor<W, V>| {
-                holders
-                    .iter()
-                    .all(|(watch, state)| floor.hides(*watch, &watches.progress[watch], state.identity()))
-            };
-            let higher =
-                lost_at.filter(|version| floors.get(key).is_none_or(|floor| floor.version < *version));
-            match higher.map(|version| Floor { version, witness, heard_at, stand_in: shown.cloned() }) {
-                Some(floor) if hides_all(&floor) && binds_anyone(&floor) => floors.set(key, floor),
-                _ if floors.get(key).is_some_and(|floor| !binds_anyone(floor)) => floors.remove(key),
-                _ => {}
-            }
-        });
-        self.lift(&self.holdings.floors.surplus(), sink);
-    }
-
-    fn lift(&mut self, keys: &[ObjectKey], sink: &mut impl Sink<V>) {
-        keys.iter().for_each(|key| self.holdings.edit(key, sink, |_, floors, _| floors.remove(key)));
     }
 }
 

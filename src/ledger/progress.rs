@@ -7,8 +7,11 @@ use std::hash::Hash;
 
 pub(super) type Keys = HashSet<ObjectKey, DefaultHashBuilder>;
 
-/// A ledger's own time, which moves on whenever a watch is added or begins a relist.
+/// A ledger's own time, which moves on whenever a watch is added, begins a relist or is rewound.
 pub(super) type Moment = u64;
+
+/// Before any watch was added.
+pub(super) const LONG_AGO: Moment = 0;
 
 pub(super) struct Progress<V> {
     /// `None` for all of them.
@@ -21,7 +24,7 @@ pub(super) struct Progress<V> {
     pub(super) has_listed: bool,
     /// False from a rewind to the end of the next list.
     pub(super) trusts_versions: bool,
-    /// When it was added, or when its last relist began.
+    /// When it was added, was rewound, or began its last relist.
     pub(super) listed_at: Moment,
     /// When it last had an event or completed a list.
     pub(super) heard_at: Moment,
@@ -50,7 +53,7 @@ impl<W: Copy + Hash + Eq, V> Watches<W, V> {
             progress: HashMap::default(),
             in_namespace: HashMap::default(),
             cluster_wide: HashSet::default(),
-            now: 0,
+            now: LONG_AGO,
         }
     }
 
@@ -108,6 +111,13 @@ impl<W: Copy + Hash + Eq, V> Watches<W, V> {
         };
         let keys = self.covering(namespace).flat_map(|(_, progress)| &progress.keys);
         keys.filter(|key| key.as_key_ref().namespace == namespace).cloned().collect()
+    }
+
+    /// Notes that `watch`, unless it was removed, holds `key` no longer.
+    pub(super) fn release(&mut self, watch: W, key: &ObjectKey) {
+        if let Some(progress) = self.progress.get_mut(&watch) {
+            progress.keys.remove(key);
+        }
     }
 
     /// Keeps `key` from vanishing at the end of any list under way.

@@ -82,14 +82,19 @@ impl<W: Copy + Hash + Eq> StorelessLedger<W> {
     }
 
     /// Removes a watch, and silently forgets the objects that no other covers.
-    pub fn remove_watch(&mut self, watch: W) {
-        let has_watches = self.with_ledger(watch, |ledger, _| {
-            ledger.remove_watch(watch, &mut Vanishing(None, Vec::new()));
-            ledger.has_watches()
-        });
-        if let (Some(scope), Some(false)) = (self.scopes.remove(&watch), has_watches) {
+    ///
+    /// Returns the watches that must relist, to confirm what only this one had seen.
+    #[must_use]
+    pub fn remove_watch(&mut self, watch: W) -> Vec<W> {
+        let bequeath =
+            |ledger: &mut Ledger<W, _>, _: &Scope| ledger.bequeath(watch, &mut Vanishing(None, Vec::new()));
+        let in_doubt = self.with_ledger(watch, bequeath).unwrap_or_default();
+        if let Some(scope) = self.scopes.remove(&watch)
+            && self.ledgers[scope.family()].watches.progress.is_empty()
+        {
             self.ledgers.remove(scope.family());
         }
+        in_doubt.into_iter().collect()
     }
 
     /// As [`Ledger::age_floors`].

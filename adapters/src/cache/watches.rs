@@ -44,11 +44,7 @@ impl<K: Watchable> Cache<K> {
     /// # }
     /// ```
     pub fn relist(&self) {
-        let watches = self.status().coverage.watches();
-        for requests in watches.values().filter_map(|watch| watch.relist_requests.as_ref()) {
-            // A full channel already holds a request.
-            requests.send(()).ok();
-        }
+        self.status().coverage.watches().values().for_each(|watch| watch.relist());
     }
 
     /// Waits until every watch added so far has listed.

@@ -89,6 +89,8 @@ impl<K: Watchable<DynamicType = ApiResource>> DynamicWatches<K> {
     }
 
     /// Stops a watch, and silently forgets the objects that no other covers. An unknown id does nothing.
+    ///
+    /// A watch that takes over an object which it has yet to see itself lists again, to confirm it.
     pub fn remove(&self, watch: WatchId) {
         self.watches.remove(watch);
     }
@@ -131,7 +133,12 @@ impl<K: Watchable> Consumer<K> for Outbox<K> {
     }
 
     fn remove_watch(&mut self, watch: WatchId) {
-        self.ledger.remove_watch(watch);
+        let watches = self.status.coverage.watches();
+        self.ledger
+            .remove_watch(watch)
+            .iter()
+            .filter_map(|heir| watches.get(heir))
+            .for_each(|heir| heir.relist());
     }
 
     fn record(&mut self, watch: WatchId, record: Record<Named<K>>) -> Outcome {

@@ -19,10 +19,15 @@ pub(crate) struct WatchInfo<K: Watchable> {
     pub(crate) scope: Scope,
     /// `None` for a caller's stream.
     pub(crate) server: Option<Server<K>>,
-    pub(crate) relist_requests: Option<Sender<()>>,
+    pub(super) relist_requests: Option<Sender<()>>,
 }
 
 impl<K: Watchable> WatchInfo<K> {
+    /// Asks for a relist, unless it is a caller's stream. A full channel already holds a request.
+    pub(crate) fn relist(&self) {
+        self.relist_requests.iter().for_each(|requests| _ = requests.send(()));
+    }
+
     /// `None` for all of them.
     pub(crate) fn namespace(&self) -> Option<&str> {
         self.server.as_ref()?.api.namespace()
