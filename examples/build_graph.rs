@@ -1,92 +1,108 @@
 //! A tiny incremental build tool, with no Kubernetes and no async runtime.
 //!
-//! One thread edits files while another rebuilds the targets that read them. A file's words are
-//! copied to the output, except that `@name` includes another file. Dependencies are thus found by
-//! building, and change with the edits.
+//! One thread edits a table of files while another rebuilds the targets that read them. A file's words
+//! are copied to the output, except that `@name` includes another file, and `#tag` names every file that
+//! has the word `+tag`. Dependencies are thus found by building, and change with the edits.
 
 use futures::executor::block_on_stream;
-use kube_lockfree_core::{Change, FeedEvent, MapSnapshot, RefIndex, SnapshotMap, Subscription};
+use kube_lockfree_core::{
+    FeedEvent,
+    dependency::{Dependencies, Reads},
+    table::{Index, Query, Table},
+};
 use std::{collections::HashMap, thread, time::Duration};
 
-type Files = MapSnapshot<String, String>;
+/// Each is built from the file of the same name.
+const TARGETS: [&str; 3] = ["app", "tests", "manual"];
 
-/// Each target, and the file that it is built from.
-const TARGETS: [(&str, &str); 3] = [("app", "app.src"), ("tests", "tests.src"), ("manual", "manual.src")];
+/// Creating this file tells the builder to stop.
+const DONE: &str = "done";
 
-/// Expands `path`, and notes each file that it looks for: a missing one may appear later.
-fn expand(files: &Files, path: &str, inputs: &mut Vec<String>) -> String {
-    inputs.push(path.into());
-    let Some(text) = files.get(path) else { return format!("<no {path}>") };
-    let words = text.split_whitespace().map(|word| match word.strip_prefix('@') {
-        Some(included) => expand(files, included, inputs),
-        None => word.into(),
-    });
-    words.collect::<Vec<_>>().join(" ")
+struct Project {
+    files: Table<String, String>,
+    by_tag: Index<String, String>,
 }
 
-fn edit(files: &SnapshotMap<String, String>) {
-    let write = |path: &str, text: &str| files.insert(path.into(), text.into());
-    write("app.src", "main @library");
-    write("tests.src", "check @library @fixtures");
-    write("manual.src", "usage");
-    for round in 0..100 {
-        match round % 4 {
-            0 => write("library", &format!("v{round} @linux")),
-            1 => files.remove("fixtures"),
-            2 => write("library", &format!("v{round} @macos")),
-            _ => write("fixtures", &format!("data{round}")),
-        };
-        thread::sleep(Duration::from_millis(1));
+impl Project {
+    fn new() -> Self {
+        let files: Table<String, String> = Table::new();
+        let by_tag = files.add_index(|text| {
+            Vec::from_iter(
+                text.split_whitespace().filter_map(|word| word.strip_prefix('+')).map(String::from),
+            )
+        });
+        Self { files, by_tag }
     }
-    // Only an edit has made this file an input, and it has never existed.
-    write("macos", "frameworks");
-}
 
-/// Rebuilds what each edit affects, until the files are dropped. Returns the outputs.
-fn rebuild(edits: Subscription<Files, Change<String, String>>) -> HashMap<&'static str, String> {
-    let sources = HashMap::from(TARGETS);
-    let dependencies: RefIndex<&str, String> = RefIndex::new();
-    let mut outputs = HashMap::new();
-    // Building from a replica means that no edit can land between a read and its registration.
-    let mut files = Files::new();
+    /// Every read makes the target depend on it, even that of a missing file or of a tag that no file has.
+    fn expand(&self, path: &str, reads: &mut Reads<&'static str>) -> String {
+        let Some(text) = reads.get(&self.files, path) else { return format!("<no {path}>") };
+        let words = text.split_whitespace().map(|word| match word.split_at_checked(1) {
+            Some(("@", included)) => self.expand(included, reads),
+            Some(("#", tag)) => {
+                let tagged = reads.select(&self.files, &Query::all().indexed(&self.by_tag, tag));
+                let mut paths = Vec::from_iter(tagged.into_iter().map(|(path, _)| path));
+                paths.sort();
+                paths.join(",")
+            }
+            _ => word.into(),
+        });
+        words.collect::<Vec<_>>().join(" ")
+    }
 
-    for event in block_on_stream(edits) {
-        let stale: Vec<&str> = match event {
-            // Nothing says what changed before a snapshot, so everything is suspect.
-            FeedEvent::Initial(snapshot) | FeedEvent::Resync(snapshot) => {
-                files = snapshot;
-                sources.keys().copied().collect()
-            }
-            FeedEvent::Change(change) => {
-                match change.new_value() {
-                    Some(text) => files.insert(change.key().clone(), text.clone()),
-                    None => files.remove(change.key()),
-                };
-                dependencies.owners_of(change.key()).into_iter().collect()
-            }
-        };
-        for target in stale {
-            let mut inputs = Vec::new();
-            outputs.insert(target, expand(&files, sources[target], &mut inputs));
-            dependencies.replace(target, inputs);
+    fn edit(&self) {
+        let write = |path: &str, text: &str| self.files.insert(path.into(), text.into());
+        write("app", "main @library");
+        write("tests", "check @library @fixtures");
+        write("manual", "chapters: #documented");
+        for round in 0..100 {
+            match round % 4 {
+                0 => write("library", &format!("v{round} @linux")),
+                1 => self.files.remove("fixtures"),
+                2 => write("library", &format!("v{round} @macos +documented")),
+                _ => write("fixtures", &format!("data{round}")),
+            };
+            thread::sleep(Duration::from_millis(1));
         }
+        // Only an edit has made this file an input, and it has never existed.
+        write("macos", "frameworks +documented");
+        write(DONE, "");
     }
-    outputs
+
+    /// Rebuilds what each edit affects, from the live table. Returns the outputs.
+    fn rebuild(&self) -> HashMap<&'static str, String> {
+        let (dependencies, mut outputs) = (Dependencies::new(), HashMap::new());
+        for event in block_on_stream(self.files.subscribe()) {
+            let (stale, is_last) = match event {
+                // Nothing says what changed before a snapshot, so everything is suspect.
+                FeedEvent::Initial(files) | FeedEvent::Resync(files) => {
+                    (TARGETS.into(), files.get(DONE).is_some())
+                }
+                FeedEvent::Change(change) => (dependencies.readers_of(&change), change.key() == DONE),
+            };
+            for target in stale {
+                let mut reads = dependencies.begin(target);
+                outputs.insert(target, self.expand(target, &mut reads));
+                reads.finish();
+            }
+            if is_last {
+                break;
+            }
+        }
+        outputs
+    }
 }
 
 fn main() {
-    let files = SnapshotMap::new();
-    let edits = files.subscribe();
-    let builder = thread::spawn(|| rebuild(edits));
-
-    edit(&files);
-    let final_files = files.snapshot();
-    // This ends the subscription, once it has delivered every edit.
-    drop(files);
-
-    let outputs = builder.join().expect("the builder panicked");
-    for (target, source) in TARGETS {
-        assert_eq!(outputs[target], expand(&final_files, source, &mut Vec::new()), "{target} is stale");
+    let project = Project::new();
+    let outputs = thread::scope(|scope| {
+        scope.spawn(|| project.edit());
+        project.rebuild()
+    });
+    for target in TARGETS {
+        let from_scratch = project.expand(target, &mut Dependencies::new().begin(target));
+        assert_eq!(outputs[target], from_scratch, "{target} is stale");
+        println!("{target}: {from_scratch}");
     }
     println!("every target is current");
 }

@@ -2,8 +2,10 @@
 
 mod collections;
 mod feed;
+mod ledger;
 mod ref_index;
 mod sources;
+mod tables;
 mod versions;
 
 use std::{

@@ -1,6 +1,9 @@
 //! Histories recorded on real threads, checked by porcupine.
 
-use crate::subjects::{Answer, Masked, Op, Subject};
+use crate::{
+    subjects::{Answer, Masked, Op, Subject},
+    tables::Indexed,
+};
 use kube_lockfree_core::{RefIndex, ResourceVersionMap, SnapshotMap, SnapshotSet};
 use porcupine_rs::{Model, Operation, check_operations};
 use std::{
@@ -87,6 +90,11 @@ fn the_set_is_linearizable() {
 #[test]
 fn the_index_is_linearizable() {
     assert_eq!(first_violation::<RefIndex<u8, u8, Masked>>(), None);
+}
+
+#[test]
+fn the_table_is_linearizable() {
+    assert_eq!(first_violation::<Indexed>(), None);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Each structure against a plain sequential model: on one thread by property tests, and on several
 //! by checking recorded histories for linearizability.
 
+mod ledgers;
 mod linearizability;
 mod properties;
 mod subjects;
+mod tables;

@@ -1,6 +1,9 @@
 //! Random operations on one thread, with fixed seeds.
 
-use crate::subjects::{Masked, Op, Subject};
+use crate::{
+    subjects::{Masked, Op, Subject},
+    tables::Indexed,
+};
 use kube_lockfree_core::*;
 use num_bigint::BigUint;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
@@ -9,6 +12,15 @@ use std::{
     hash::{self, BuildHasherDefault},
     rc::Rc,
 };
+
+pub fn seeded() -> ProptestConfig {
+    ProptestConfig {
+        cases: 128,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
 
 /// A full hash; one hash for all; four hashes; hashes that differ only deep in the trie; equal tags.
 fn hashers() -> impl Strategy<Value = Masked> {
@@ -52,7 +64,7 @@ fn as_number(version: &str) -> Option<BigUint> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn the_map_is_a_btree_map(hasher in hashers(), history in histories()) {
@@ -67,6 +79,11 @@ proptest! {
     #[test]
     fn the_index_is_a_set_of_edges(hasher in hashers(), history in histories()) {
         follows_its_model::<RefIndex<u8, u8, Masked>>(hasher, &history)?;
+    }
+
+    #[test]
+    fn the_table_is_a_btree_map_that_is_scanned(hasher in hashers(), history in histories()) {
+        follows_its_model::<Indexed>(hasher, &history)?;
     }
 
     #[test]

@@ -57,7 +57,7 @@ fn sorted(items: impl IntoIterator<Item = u8>) -> Answer {
     items
 }
 
-fn sorted_pairs(pairs: impl IntoIterator<Item = (u8, u8)>) -> Answer {
+pub fn sorted_pairs(pairs: impl IntoIterator<Item = (u8, u8)>) -> Answer {
     let mut pairs = Vec::from_iter(pairs.into_iter().map(<[u8; 2]>::from));
     pairs.sort_unstable();
     pairs.concat()

@@ -11,7 +11,7 @@ use std::{
     thread,
     time::Duration,
 };
-use subjects::{Index, Locked, Map, Set, Subject, Versions};
+use subjects::{Index, Locked, Map, Readers, Rows, Set, Subject, Versions};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -90,13 +90,18 @@ macro_rules! survives {
     )*};
 }
 
-survives!(map: Map, set: Set, index: Index, versions: Versions);
+survives!(map: Map, set: Set, index: Index, versions: Versions, table: Rows, dependencies: Readers);
 
 /// It leaks the leaf that was being freed, so it runs apart from LeakSanitizer.
 #[test]
 fn a_panic_in_drop_leaves_each_structure_whole_and_usable() {
-    let points =
-        [panic_everywhere::<Map>(true), panic_everywhere::<Set>(true), panic_everywhere::<Index>(true)];
+    let points = [
+        panic_everywhere::<Map>(true),
+        panic_everywhere::<Set>(true),
+        panic_everywhere::<Index>(true),
+        panic_everywhere::<Rows>(true),
+        panic_everywhere::<Readers>(true),
+    ];
     assert!(!points.contains(&0));
 }
 

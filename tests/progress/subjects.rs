@@ -1,7 +1,11 @@
 //! Each structure, filled so that its operations split and merge leaves, and a baseline with a lock.
 
 use crate::trap::{Key, TrappedHasher};
-use kube_lockfree_core::*;
+use kube_lockfree_core::{
+    dependency::Dependencies,
+    table::{self, Query, RowChange, Table},
+    *,
+};
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Mutex,
@@ -150,6 +154,94 @@ impl Subject for Versions {
     fn contents(&self) -> BTreeSet<(u32, u32)> {
         let version = |n: u32| self.0.get(self.1.key(&n.to_string(), "pod"))?.to_string().parse().ok();
         (0..=FULL_LEAF).filter_map(|n| Some((n, version(n)?))).collect()
+    }
+}
+
+pub struct Rows(Table<Key, Key>, table::Index<Key, Key>);
+
+impl Rows {
+    fn with_parity(&self, parity: u32) -> Query<Key> {
+        Query::all().indexed(&self.1, Key(parity))
+    }
+}
+
+impl Subject for Rows {
+    const OPERATIONS: usize = 7;
+
+    fn filled() -> Self {
+        let table = Table::new();
+        table.apply((0..FULL_LEAF).map(|n| (Key(n), Some(Key(n)))));
+        let by_parity = table.add_index(|value| [Key(value.0 % 2)]);
+        Self(table, by_parity)
+    }
+
+    fn perform(&self, operation: usize) {
+        match operation {
+            0 => drop(self.0.get(&Key(1))),
+            1 => drop(self.0.insert(Key(100), Key(0))),
+            2 => drop(self.0.insert(Key(1), Key(8))),
+            3 => drop(self.0.remove(&Key(2))),
+            4 => self.0.apply([(Key(200), Some(Key(1))), (Key(3), None)]),
+            5 => _ = self.0.snapshot().select(&self.with_parity(0)).count(),
+            _ => drop(self.0.add_index(|value| (value.0 == 4).then(|| value.clone()))),
+        }
+    }
+
+    fn contents(&self) -> BTreeSet<(u32, u32)> {
+        let (table, numbers) = (self.0.snapshot(), |(key, value): (&Key, &Key)| (key.0, value.0));
+        let (rows, queries) =
+            (table.iter().map(numbers).collect(), [0, 1].map(|parity| self.with_parity(parity)));
+        let indexed: BTreeSet<(u32, u32)> =
+            queries.iter().flat_map(|query| table.select(query)).map(numbers).collect();
+        assert_eq!(indexed, rows, "the index disagrees with the rows");
+        rows
+    }
+}
+
+/// Dependencies on a table, with a change of each of its first rows to ask about.
+pub struct Readers(Dependencies<Key>, Rows, Vec<RowChange<Key, Key>>);
+
+impl Readers {
+    fn small_with_parity(&self, parity: u32) -> Query<Key> {
+        self.1.with_parity(parity).filter(Key(2), |limit, value| value.clone().0 < limit.0)
+    }
+}
+
+impl Subject for Readers {
+    const OPERATIONS: usize = 6;
+
+    fn filled() -> Self {
+        let rows = Rows::filled();
+        let mut subscription = rows.0.subscribe();
+        rows.0.apply((0..4).map(|n| (Key(n), Some(Key(n)))));
+        let changes = std::iter::from_fn(|| subscription.try_next()).filter_map(|event| match event {
+            FeedEvent::Change(change) => Some(change),
+            _ => None,
+        });
+        let filled = Self(Dependencies::new(), rows, changes.collect());
+        (0..FULL_LEAF).for_each(|reader| drop(filled.0.begin(Key(reader)).get(&filled.1.0, &Key(3))));
+        filled.0.begin(Key(5)).select(&filled.1.0, &filled.small_with_parity(1));
+        filled
+    }
+
+    fn perform(&self, operation: usize) {
+        let Self(dependencies, Rows(table, _), changes) = self;
+        match operation {
+            0 => drop(dependencies.begin(Key(100)).get(table, &Key(3))),
+            1 => drop(dependencies.begin(Key(0)).get(table, &Key(3))),
+            2 => drop(dependencies.begin(Key(1)).select(table, &self.small_with_parity(0))),
+            3 => drop(dependencies.readers_of(&changes[1])),
+            4 => dependencies.begin(Key(5)).finish(),
+            _ => dependencies.forget(&Key(6)),
+        }
+    }
+
+    fn contents(&self) -> BTreeSet<(u32, u32)> {
+        let edges = |change: &RowChange<Key, Key>| {
+            let row = change.key().0;
+            self.0.readers_of(change).into_iter().map(move |reader| (reader.0, row))
+        };
+        self.2.iter().flat_map(edges).collect()
     }
 }
 

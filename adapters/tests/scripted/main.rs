@@ -4,7 +4,9 @@ mod cache;
 mod controller;
 mod fresh_reads;
 mod observability;
+mod overlap;
 mod queries;
+mod store;
 mod storeless;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,4 +1,7 @@
-use crate::{NOBODY, Script, support::names};
+use crate::{
+    NOBODY, Script,
+    support::{drain, names},
+};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     ResourceExt,
@@ -8,7 +11,9 @@ use kube_lockfree::{Index, Query};
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::Relaxed},
+    mpsc,
 };
+use std::thread;
 
 #[tokio::test(start_paused = true)]
 async fn an_object_is_found_under_each_of_its_keys_and_a_snapshot_keeps_its_own_instant() {
@@ -77,4 +82,44 @@ async fn a_list_looks_only_at_the_objects_under_its_rarest_value() {
         .matching(Selector::from_iter([("tier", "web")]))
         .indexed(&by_name, "o7");
     assert_eq!((names(cache.list(&query)), looks.load(Relaxed)), (vec!["o7".into()], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn readers_do_not_finish_an_index_that_another_thread_is_adding() {
+    const LOSSES_BEFORE_ANNOUNCING: usize = 3;
+    let (script, cache) = Script::listed(&["ns/a@1"]).await;
+    let by_name: Index<ConfigMap, String> = cache.add_index(|map| [map.name_any()]);
+    let mut events = cache.subscribe();
+    script.apply("ns/a@2").await;
+
+    // The adding thread stops at each attempt, and any other thread that runs the function is counted.
+    let ((paused, is_paused), (resume, is_resumed)) = (mpsc::channel(), mpsc::channel::<()>());
+    let (adder, is_resumed, helped) =
+        (cache.clone(), std::sync::Mutex::new(is_resumed), Arc::new(AtomicUsize::new(0)));
+    let (reader, counter) = (thread::current().id(), Arc::clone(&helped));
+    let adding = thread::spawn(move || {
+        adder.add_index(move |_| {
+            if thread::current().id() == reader {
+                counter.fetch_add(1, Relaxed);
+            } else {
+                paused.send(()).unwrap();
+                is_resumed.lock().unwrap().recv().ok();
+            }
+            Some(0)
+        })
+    });
+    for _ in 0..LOSSES_BEFORE_ANNOUNCING {
+        is_paused.recv().unwrap();
+        drop(cache.subscribe());
+        resume.send(()).unwrap();
+    }
+    is_paused.recv().unwrap();
+
+    assert_eq!(names(cache.list(&Query::all().indexed(&by_name, "a"))), ["a"]);
+    assert_eq!(drain(&mut events).len(), 2);
+    assert_eq!(helped.load(Relaxed), 0);
+    drop(cache.subscribe());
+    assert_eq!(helped.load(Relaxed), 1, "a writer does help, so the index was announced");
+    drop(resume);
+    drop(adding.join().unwrap());
 }

@@ -1,6 +1,7 @@
 use crate::{beside, model};
-use modelled_core::{RefIndex, RefSnapshot, SnapshotMap};
-use std::{collections::BTreeSet, sync::Arc};
+use loom::thread;
+use modelled_core::{Feed, RefIndex, RefSnapshot, SnapshotMap};
+use std::{collections::BTreeSet, panic::resume_unwind, sync::Arc};
 
 fn edges(index: &RefSnapshot<u8, u8>) -> Vec<(u8, u8)> {
     let forward = BTreeSet::from_iter(index.iter().map(|(owner, target)| (*owner, *target)));
@@ -42,6 +43,23 @@ fn a_batch_against_small_writes_is_applied_exactly_once() {
         let mut overwritten = Vec::from_iter(small().into_iter().flatten().chain(map.get(&0)));
         overwritten.retain(|value| *value == 100);
         assert_eq!((overwritten.len(), map.get(&1)), (1, Some(100)));
+    });
+}
+
+#[test]
+fn a_write_that_panics_on_a_helper_is_applied_exactly_once() {
+    model(|| {
+        let feed: Arc<Feed<u8, ()>> = Arc::new(Feed::new(0));
+        let small = beside(&feed, |feed| (0..2).all(|_| feed.update(|total| Some((total + 1, Vec::new())))));
+        let owner = thread::current().id();
+        feed.update(move |total| {
+            if thread::current().id() != owner {
+                resume_unwind(Box::new(()));
+            }
+            Some((total + 100, Vec::new()))
+        });
+        assert!(small());
+        assert_eq!(feed.snapshot(), 102);
     });
 }
 

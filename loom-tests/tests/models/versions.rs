@@ -3,6 +3,7 @@ use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use modelled_core::{
     Observation::{self, *},
     RefIndex, ResourceVersionMap, Scope,
+    ledger::{Identity, Incoming, KeyRef, Outcome, Record, SharedLedger},
 };
 use std::sync::Arc;
 
@@ -99,5 +100,35 @@ fn register_then_read_against_an_advance_in_place() {
         let seen = pod.version();
         let is_triggered = watcher();
         assert!(seen.as_deref() == Some("2") || is_triggered, "the update was lost");
+    });
+}
+
+struct Sighted(&'static str, &'static str);
+
+impl Incoming for Sighted {
+    fn key(&self) -> KeyRef<'_> {
+        KeyRef { namespace: "ns", name: "pod" }
+    }
+
+    fn identity(&self) -> Identity<'_> {
+        Identity { uid: self.0, version: self.1, fingerprint: None }
+    }
+}
+
+#[test]
+fn a_shared_ledgers_delete_against_a_recreation() {
+    model(|| {
+        let pod = Pod::at(Some("1"));
+        let record = |pod: &Pod, record| SharedLedger::new(pod.0.clone(), pod.1.clone()).record(&record).0;
+        let delete = beside(&pod, move |pod| record(pod, Record::Delete(Sighted("a", "2"))));
+        let outcome = (record(&pod, Record::Apply(Sighted("b", "3"))), delete());
+        assert!(
+            matches!(
+                outcome,
+                (Outcome::News(New), Outcome::Deleted) | (Outcome::News(Recreated), Outcome::Dropped)
+            ),
+            "{outcome:?}"
+        );
+        assert_eq!(pod.version().as_deref(), Some("3"));
     });
 }
