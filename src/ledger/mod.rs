@@ -13,6 +13,7 @@
 //! | a rewind | takes no equal version for a duplicate, until the next list is complete |
 //! | overlapping watches | shows the newest state, and lets no slower watch take that back (`floors.rs`) |
 
+mod catch_up;
 mod floors;
 mod holdings;
 mod identity;
@@ -24,6 +25,7 @@ mod record;
 mod shared;
 mod storeless;
 
+pub use catch_up::Write;
 pub use floors::MOST_FLOORS;
 pub use identity::{Identity, raise};
 pub use key::{KeyRef, ObjectKey};
@@ -32,7 +34,7 @@ pub use shared::SharedLedger;
 pub use storeless::StorelessLedger;
 
 use crate::{
-    Observation, ResourceVersion,
+    Observation,
     version::rules::{Deletion, Origin, judge_delete},
 };
 use holdings::Holdings;
@@ -63,17 +65,6 @@ pub struct Ledger<W, V> {
     mode: Mode,
     holdings: Holdings<W, V>,
     watches: Watches<W, V>,
-}
-
-/// What one watch knows of one key.
-#[derive(Debug)]
-pub struct WatchView<'a, W, V> {
-    /// The watch.
-    pub watch: W,
-    /// The state that it holds.
-    pub held: Option<&'a V>,
-    /// It has recorded every change up to this version.
-    pub reached: Option<&'a ResourceVersion>,
 }
 
 impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
@@ -137,15 +128,6 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
     /// Swaps each state that is shown for an equal copy at another address.
     pub fn relocate_all(&mut self, copy: impl FnMut(&ObjectKey, V) -> V) {
         self.holdings.relocate_all(copy);
-    }
-
-    /// What each watch that covers `key` knows of it.
-    pub fn views<'a>(&'a self, key: &'a ObjectKey) -> impl Iterator<Item = WatchView<'a, W, V>> {
-        self.watches.covering(key.as_key_ref().namespace).map(|(watch, progress)| WatchView {
-            watch,
-            held: self.holdings.held_by(watch, key),
-            reached: progress.reached.as_ref(),
-        })
     }
 
     /// What the watch heard before says nothing about later versions, so no floor rests on it or binds it.

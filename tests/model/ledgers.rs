@@ -249,6 +249,34 @@ fn a_cache_never_goes_back_and_ends_with_what_its_watches_cover() {
 }
 
 #[test]
+fn a_write_that_a_cache_has_caught_up_with_is_not_shown_in_an_earlier_state() {
+    let mut answers = [0; 2];
+    for seed in 0..SEEDS / 10 {
+        let (mut ledger, mut view, mut writes) = (Ledger::caching(), View::default(), Vec::new());
+        play(seed, Faults { selectors_differ: true, restores: Restores::Never, removals: false }, |input| {
+            match input {
+                Input::Add(watch, namespace) => ledger.add_watch(watch, namespace),
+                Input::Remove(_) => unreachable!(),
+                Input::Record(watch, record) => {
+                    writes.extend(record.clone().into_object());
+                    ledger.record(watch, record, |object| Decoded(Rc::new(object)), &mut view);
+                }
+            }
+            for written in &writes {
+                let (key, version) = (written.key().into(), written.identity().resource_version());
+                let has_caught_up =
+                    ledger.has_caught_up(&Write { key, version, answers: Vec::new() }, |_| false);
+                let shown = view.objects.get(&written.number).filter(|_| has_caught_up);
+                assert!(shown.is_none_or(|shown| shown.revision() >= written.revision()), "seed {seed}");
+                answers[usize::from(has_caught_up)] += 1;
+            }
+            Vec::new()
+        });
+    }
+    assert!(!answers.contains(&0), "too tame: {answers:?}");
+}
+
+#[test]
 fn a_cache_follows_restores() {
     let mut steps_back = 0;
     for seed in 0..SEEDS {

@@ -1,26 +1,30 @@
 //! Waiting for a cache to catch up with a write.
 //!
-//! A watch delivers changes in order, so it has caught up once it has reached the write's version.
-//! Some writes never reach it: one outside its selector, or one deleted while it was disconnected.
+//! Some writes never reach a watch: one outside its selector, or one deleted while it was disconnected.
 //! `watcher::Event` hides the bookmarks that would settle those, so the server is asked instead.
 
 use super::{
     Cache,
-    intake::Command,
-    waiter::{Answers, Goal, Waiter},
+    intake::{Command, Waiter},
 };
 use crate::{
     error::{Error, ErrorKind},
     object::{Watchable, key_of, version_of},
+    watch::WatchId,
 };
 use futures::{channel::oneshot, future::join_all};
-use kube_lockfree_core::ledger::KeyRef;
-use std::time::Duration;
+use kube_lockfree_core::{
+    ResourceVersion,
+    ledger::{KeyRef, Write},
+};
+use std::{sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
 
 /// Most writes arrive sooner than this, and then cost no request.
 const ASK_AFTER: Duration = Duration::from_millis(250);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+type Answers = Vec<(WatchId, Option<ResourceVersion>)>;
 
 impl<K: Watchable> Cache<K> {
     /// Waits until the cache has caught up with a create, replace or patch whose response was `written`.
@@ -34,7 +38,7 @@ impl<K: Watchable> Cache<K> {
     /// # use k8s_openapi::api::core::v1::ConfigMap;
     /// # use kube::{Api, api::PostParams};
     /// # use kube_lockfree::Cache;
-    /// # use std::time::Duration;
+    /// # use std::{sync::Arc, time::Duration};
     /// # async fn create(api: Api<ConfigMap>, cache: Cache<ConfigMap>, child: ConfigMap) -> anyhow::Result<()> {
     /// let created = api.create(&PostParams::default(), &child).await?;
     /// cache.wait_for_write(&created, Duration::from_secs(5)).await?;
@@ -45,7 +49,7 @@ impl<K: Watchable> Cache<K> {
     /// # Errors
     /// [`ErrorKind::TimedOut`], [`ErrorKind::Stopped`], or [`ErrorKind::Unnamed`].
     pub async fn wait_for_write(&self, written: &K, patience: Duration) -> Result<(), Error> {
-        self.wait_for(written, Goal::Written, patience).await
+        self.wait_for(written, |_| false, patience).await
     }
 
     /// Waits until the cache has caught up with the deletion of `deleted`, as it was last read.
@@ -55,16 +59,26 @@ impl<K: Watchable> Cache<K> {
     /// # Errors
     /// As for [`Cache::wait_for_write`].
     pub async fn wait_for_delete(&self, deleted: &K, patience: Duration) -> Result<(), Error> {
-        self.wait_for(deleted, Goal::Deleted { uid: deleted.meta().uid.clone() }, patience).await
+        let uid = deleted.meta().uid.clone();
+        let is_still_alive = move |held: &K| {
+            (uid.is_none() || uid == held.meta().uid) && held.meta().deletion_timestamp.is_none()
+        };
+        self.wait_for(deleted, is_still_alive, patience).await
     }
 
-    async fn wait_for(&self, object: &K, goal: Goal, patience: Duration) -> Result<(), Error> {
+    async fn wait_for(
+        &self,
+        object: &K,
+        predates_it: impl Fn(&K) -> bool + Send + Sync + 'static,
+        patience: Duration,
+    ) -> Result<(), Error> {
+        let predates_it = Arc::new(predates_it);
         let name = self.name();
         let key = key_of(object).ok_or_else(|| Error::unnamed(name))?;
         let wait_with = |answers: Answers| {
             let (done, is_done) = oneshot::channel();
-            let waiter =
-                Waiter { key: key.into(), goal: goal.clone(), version: version_of(object), answers, done };
+            let write = Write { key: key.into(), version: version_of(object), answers };
+            let waiter = Waiter { write, predates_it: Arc::clone(&predates_it) as _, done };
             self.handle.watches.send(Command::Wait(waiter));
             is_done
         };

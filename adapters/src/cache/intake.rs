@@ -4,7 +4,6 @@ use super::{
     hook::{Hook, Offer},
     transform::Transforms,
     update::{Objects, Update, with_sizes},
-    waiter::Waiter,
 };
 use crate::{
     object::{Named, Stored, Watchable},
@@ -14,7 +13,7 @@ use crate::{
 use futures::channel::oneshot;
 use kube_lockfree_core::{
     Observation,
-    ledger::{Incoming, Ledger, ObjectKey, Outcome, Record, Sink},
+    ledger::{Incoming, Ledger, ObjectKey, Outcome, Record, Sink, Write},
 };
 use std::{convert::identity, mem, sync::Arc};
 
@@ -23,7 +22,14 @@ pub(super) enum Command<K> {
     /// The hook may become active as soon as the cache is ready.
     OfferFirstList,
     ActivateHook(oneshot::Sender<()>),
-    Wait(Waiter),
+    Wait(Waiter<K>),
+}
+
+pub(super) struct Waiter<K> {
+    pub(super) write: Write<WatchId>,
+    /// Picks out a state that is too early whatever its version.
+    pub(super) predates_it: Arc<dyn Fn(&K) -> bool + Send + Sync>,
+    pub(super) done: oneshot::Sender<()>,
 }
 
 /// The ledger's differences on their way to the table.
@@ -68,7 +74,7 @@ pub(super) struct Intake<K: Watchable> {
     edits: Edits<K>,
     pub(super) objects: Arc<Objects<K>>,
     status: Arc<Status<K>>,
-    waiters: Vec<Waiter>,
+    waiters: Vec<Waiter<K>>,
 }
 
 impl<K: Watchable> Intake<K> {
@@ -109,7 +115,9 @@ impl<K: Watchable> Intake<K> {
     }
 
     fn release_waiters(&mut self, from: usize) {
-        let is_over = |waiter: &mut Waiter| waiter.done.is_canceled() || waiter.is_satisfied(&self.ledger);
+        let is_over = |Waiter { write, predates_it, done }: &mut Waiter<K>| {
+            done.is_canceled() || self.ledger.has_caught_up(write, |held| predates_it(&held.0))
+        };
         self.waiters.extract_if(from.., is_over).for_each(|waiter| _ = waiter.done.send(()));
     }
 }

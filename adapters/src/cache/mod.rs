@@ -10,7 +10,6 @@ mod snapshot;
 mod task;
 mod transform;
 mod update;
-mod waiter;
 mod watches;
 
 pub use builder::CacheBuilder;
@@ -147,7 +146,7 @@ impl<K: Watchable> Cache<K> {
     where
         Keys: IntoIterator<Item: Hash + Eq + Send + Sync + 'static>,
     {
-        Index(self.objects().add_index(move |object| keys_of(object)))
+        Index { index: self.objects().add_index(move |object| keys_of(object)) }
     }
 
     /// A handle to the same cache whose controllers, triggers and subscriptions ignore the updates

@@ -8,17 +8,19 @@ use kube_lockfree_core::table;
 use std::{fmt, hash::Hash, sync::Arc};
 
 /// A secondary index, from [`Cache::add_index`](crate::Cache::add_index). Look keys up with [`Query::indexed`].
-pub struct Index<K, Key>(pub(crate) table::Index<Arc<K>, Key>);
+pub struct Index<K, Key> {
+    pub(crate) index: table::Index<Arc<K>, Key>,
+}
 
 impl<K, Key> Clone for Index<K, Key> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { index: self.index.clone() }
     }
 }
 
 impl<K, Key> fmt::Debug for Index<K, Key> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.index.fmt(f)
     }
 }
 
@@ -71,7 +73,7 @@ impl<K> Query<K> {
         K: 'static,
         Key: Hash + Eq + Send + Sync + 'static,
     {
-        Self { lookups: self.lookups.indexed(&index.0, key), ..self }
+        Self { lookups: self.lookups.indexed(&index.index, key), ..self }
     }
 
     fn with(mut self, condition: Condition) -> Self {

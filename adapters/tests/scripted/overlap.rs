@@ -155,7 +155,8 @@ async fn a_slow_dynamic_watch_leaves_the_last_news_true() {
         let (wire, client) = Wire::new();
         (wire, watches.add(Api::all_with(client, &resource), &resource, Config::default()))
     });
-    let histories: [(&[(&str, &str)], &[&str]); 3] = [
+    type History = [(&'static str, &'static str)];
+    let histories: [(&History, &[&str]); 3] = [
         (&[("ADDED", "ns/reborn@2"), ("DELETED", "ns/reborn@3"), ("ADDED", "ns/reborn@4 uid=B")], &[]),
         (&[("ADDED", "ns/returned@5"), ("DELETED", "ns/returned@6"), ("ADDED", "ns/returned@7")], &[]),
         (&[("ADDED", "ns/gone@8"), ("DELETED", "ns/gone@9")], &["Deleted(ns/gone)"]),

@@ -1,0 +1,41 @@
+//! Whether a ledger has caught up with a write.
+//!
+//! A watch delivers changes in order, so it has caught up once it has reached the write's version.
+
+use super::{Ledger, key::ObjectKey, record::Held};
+use crate::ResourceVersion;
+use std::hash::Hash;
+
+/// A write that somebody waits for.
+#[derive(Debug)]
+pub struct Write<W> {
+    /// The object that was written.
+    pub key: ObjectKey,
+    /// The version in the response.
+    pub version: Option<ResourceVersion>,
+    /// By watch, the version at which the server has since said that it should hold the object, if at all.
+    pub answers: Vec<(W, Option<ResourceVersion>)>,
+}
+
+impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
+    /// Whether the view shows `write` or something later, and no watch holds a state that `predates_it`.
+    pub fn has_caught_up(&self, write: &Write<W>, predates_it: impl Fn(&V) -> bool) -> bool {
+        let is_reached =
+            |version: &Option<ResourceVersion>| write.version.is_some() && write.version <= *version;
+        let (mut is_held, mut have_the_rest_caught_up) = (false, true);
+        for (watch, progress) in self.watches.covering(write.key.as_key_ref().namespace) {
+            let held = self.holdings.held_by(watch, &write.key);
+            let held_version = held.and_then(|held| held.identity().resource_version());
+            let has_caught_up = is_reached(&progress.reached)
+                || is_reached(&held_version)
+                || write.answers.contains(&(watch, held_version));
+            match held {
+                Some(held) if !has_caught_up || predates_it(held) => return false,
+                Some(_) => is_held = true,
+                None => have_the_rest_caught_up &= has_caught_up,
+            }
+        }
+        // One holder is enough: its state, and then its floor, hides whatever the slower watches bring.
+        is_held || have_the_rest_caught_up
+    }
+}
