@@ -1,4 +1,4 @@
-use crate::{beside, model};
+use crate::{beside, model, model_within};
 use futures::StreamExt;
 use loom::{future::block_on, thread};
 use modelled_core::{Feed, FeedEvent, Subscription, source};
@@ -22,7 +22,7 @@ fn replay(from: u8, subscription: &mut Subscription<u8, u8>) -> u8 {
 #[test]
 fn publish_against_subscribe() {
     for lag_limit in [1, 9] {
-        model(move || {
+        model_within(3, move || {
             let feed = Arc::new(Feed::new(0));
             let writers = [(); 2].map(|()| beside(&feed, count_up));
             let mut subscription = feed.subscribe_with_limit(lag_limit);

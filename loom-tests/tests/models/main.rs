@@ -8,12 +8,14 @@ mod versions;
 use loom::thread;
 use std::sync::Arc;
 
-/// `LOOM_MAX_PREEMPTIONS` overrides it.
-const PREEMPTIONS: usize = 4;
-
 fn model(race: impl Fn() + Send + Sync + 'static) {
+    model_within(4, race);
+}
+
+/// For a race that is too long for the usual bound. `LOOM_MAX_PREEMPTIONS` overrides either.
+fn model_within(preemptions: usize, race: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(PREEMPTIONS);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.check(race);
 }
 

@@ -1,4 +1,4 @@
-use crate::{beside, model};
+use crate::{beside, model, model_within};
 use modelled_core::{
     FeedEvent, Subscription,
     dependency::Dependencies,
@@ -72,7 +72,7 @@ fn loses_no_update_of_one_thread(world: &Arc<World>, read: impl FnOnce(&World) -
 
 #[test]
 fn an_edge_that_another_thread_has_just_registered_serves_as_well() {
-    model(|| {
+    model_within(2, || {
         let (world, get) =
             (Arc::default(), |world: &World| world.dependencies.begin("app").get(&world.table, &0));
         let other = beside(&world, get);

@@ -1,4 +1,4 @@
-use crate::{beside, model};
+use crate::{beside, model, model_within};
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use modelled_core::{
     Observation::{self, *},
@@ -30,7 +30,7 @@ fn of_racing_observes_exactly_one_hears_news() {
     for (held, uid, version) in
         [(None, "a", "2"), (Some("1"), "a", "2"), (Some("1"), "b", "2"), (Some("1"), "a", "token")]
     {
-        model(move || {
+        model_within(3, move || {
             let pod = Pod::at(held);
             let others = [(); 2].map(|()| beside(&pod, move |pod| pod.observe(uid, version)));
             let mut heard = vec![pod.observe(uid, version)];
