@@ -6,7 +6,7 @@ use kube_lockfree_core::{
     dependency,
     ledger::{KeyRef, ObjectKey},
 };
-use std::{fmt, sync::Arc};
+use std::{fmt, mem, sync::Arc};
 
 /// The reads of one reconcile, from [`Tracker::begin`](crate::Tracker::begin).
 ///
@@ -15,18 +15,14 @@ use std::{fmt, sync::Arc};
 #[must_use = "read through it, then call `finish`"]
 pub struct Reads<K: Watchable> {
     reads: dependency::Reads<ObjectKey>,
-    owner: Owner<K>,
-}
-
-/// Drops the owner's dependencies if it is gone: its deletion may have been handled before they were registered.
-struct Owner<K: Watchable> {
     key: ObjectKey,
     owners: Cache<K>,
     subscriptions: Subscriptions,
 }
 
-impl<K: Watchable> Drop for Owner<K> {
+impl<K: Watchable> Drop for Reads<K> {
     fn drop(&mut self) {
+        // The owner's deletion may have been handled before these reads were registered.
         if self.owners.objects().read(|owners| owners.get(&self.key).is_none()) {
             self.subscriptions.dependencies.forget(&self.key);
         }
@@ -36,7 +32,7 @@ impl<K: Watchable> Drop for Owner<K> {
 impl<K: Watchable> Reads<K> {
     pub(super) fn new(owners: &Cache<K>, subscriptions: &Subscriptions, key: ObjectKey) -> Self {
         let reads = subscriptions.dependencies.begin(key.clone());
-        Self { reads, owner: Owner { key, owners: owners.clone(), subscriptions: subscriptions.clone() } }
+        Self { reads, key, owners: owners.clone(), subscriptions: subscriptions.clone() }
     }
 
     /// Reads an object as [`Cache::get`] does, and depends on it, even if it does not exist.
@@ -78,8 +74,10 @@ impl<K: Watchable> Reads<K> {
     /// It is safe to call before a write that may fail: all that this reconcile read stays a dependency.
     /// Without this call old dependencies stay until the owner is deleted. That costs needless
     /// reconciles, but never a missed one.
-    pub fn finish(self) {
-        self.reads.finish();
+    pub fn finish(mut self) {
+        // A field cannot be moved out of a type that has `Drop`.
+        let empty = self.subscriptions.dependencies.begin(self.key.clone());
+        mem::replace(&mut self.reads, empty).finish();
     }
 
     async fn prepare<Input: Watchable>(
@@ -88,7 +86,7 @@ impl<K: Watchable> Reads<K> {
         namespace: Option<&str>,
     ) -> Result<(), Error> {
         let is_readable = cache.readable(namespace).await.is_ok();
-        self.owner.subscriptions.add(cache);
+        self.subscriptions.add(cache);
         if is_readable {
             return Ok(());
         }
@@ -100,6 +98,6 @@ impl<K: Watchable> Reads<K> {
 
 impl<K: Watchable> fmt::Debug for Reads<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Reads({})", self.owner.key.as_key_ref())
+        write!(f, "Reads({})", self.key.as_key_ref())
     }
 }
