@@ -29,9 +29,14 @@ impl<K: Resource + 'static> ChangeFilter<K> {
     }
 
     /// Passes a new `metadata.generation`, and every update of a kind that has none, such as Secrets.
+    ///
+    /// It also passes changed finalizers and a new deletion timestamp, which kube's `finalizer` waits for.
     pub fn generation() -> Self {
         Self::new(|old, new| {
-            new.meta().generation.is_none() || old.meta().generation != new.meta().generation
+            new.meta().generation.is_none()
+                || old.meta().generation != new.meta().generation
+                || old.finalizers() != new.finalizers()
+                || old.meta().deletion_timestamp != new.meta().deletion_timestamp
         })
     }
 
