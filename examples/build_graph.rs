@@ -35,7 +35,7 @@ impl Project {
     }
 
     /// Every read makes the target depend on it, even that of a missing file or of a tag that no file has.
-    fn expand(&self, path: &str, reads: &mut Reads<&'static str>) -> String {
+    fn expand(&self, path: &str, reads: &Reads<&'static str>) -> String {
         let Some(text) = reads.get(&self.files, path) else { return format!("<no {path}>") };
         let words = text.split_whitespace().map(|word| match word.split_at_checked(1) {
             Some(("@", included)) => self.expand(included, reads),
@@ -81,8 +81,8 @@ impl Project {
                 FeedEvent::Change(change) => (dependencies.readers_of(&change), change.key() == DONE),
             };
             for target in stale {
-                let mut reads = dependencies.begin(target);
-                outputs.insert(target, self.expand(target, &mut reads));
+                let reads = dependencies.begin(target);
+                outputs.insert(target, self.expand(target, &reads));
                 reads.finish();
             }
             if is_last {
@@ -100,7 +100,7 @@ fn main() {
         project.rebuild()
     });
     for target in TARGETS {
-        let from_scratch = project.expand(target, &mut Dependencies::new().begin(target));
+        let from_scratch = project.expand(target, &Dependencies::new().begin(target));
         assert_eq!(outputs[target], from_scratch, "{target} is stale");
         println!("{target}: {from_scratch}");
     }

@@ -61,13 +61,13 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action, Error
     println!("reconciled {namespace}/{name}");
 
     // Reading is what subscribes: this App is reconciled again when any of these changes.
-    let mut reads = context.tracker.begin(&app);
+    let reads = context.tracker.begin(&app);
     let mut inputs = BTreeSet::new();
     for input in app.spec.secrets.iter().flatten() {
-        inputs.insert(describe(&mut reads, &context.secrets, input, &namespace).await?);
+        inputs.insert(describe(&reads, &context.secrets, input, &namespace).await?);
     }
     for input in app.spec.config_maps.iter().flatten() {
-        inputs.insert(describe(&mut reads, &context.config_maps, input, &namespace).await?);
+        inputs.insert(describe(&reads, &context.config_maps, input, &namespace).await?);
     }
     reads.finish();
 
@@ -83,7 +83,7 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action, Error
 }
 
 async fn describe<K: Watchable<DynamicType = ()>>(
-    reads: &mut Reads<App>,
+    reads: &Reads<App>,
     cache: &Cache<K>,
     input: &Input,
     app_namespace: &str,

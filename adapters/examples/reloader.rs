@@ -70,7 +70,7 @@ async fn reconcile(deployment: Arc<Deployment>, context: Arc<Context>) -> Result
     let (secrets, config_maps) = template.and_then(|it| it.spec.as_ref()).map(mounted).unwrap_or_default();
 
     // Each read subscribes this Deployment to that name, whether or not the object exists.
-    let mut reads = context.tracker.begin(&deployment);
+    let reads = context.tracker.begin(&deployment);
     let mut versions = Vec::new();
     for secret in secrets {
         let found = reads.get(&context.secrets, &namespace, secret).await?;

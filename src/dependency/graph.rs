@@ -1,10 +1,9 @@
 //! Readers, what they read, and the queries among that, as one value.
 
 use crate::{
-    DefaultHashBuilder, MapSnapshot, RefSnapshot,
+    DefaultHashBuilder, MapSnapshot, RefSnapshot, SetSnapshot,
     root::State,
     table::{Query, RowChange, Term, TermSpace},
-    trie::Trie,
 };
 use smallvec::SmallVec;
 use std::{any::Any, hash::Hash, sync::Arc};
@@ -17,6 +16,8 @@ enum Subject<T> {
     /// Every row that has this term of an index.
     Rows(Term),
     AnyRow,
+    /// Every row whose terms are unknown, other than the built-in ones.
+    UnindexedRows,
 }
 
 pub(super) fn key_term(table: TermSpace, key: &(impl Hash + ?Sized)) -> Term {
@@ -28,10 +29,32 @@ fn rows_term(table: TermSpace, term: Option<Term>) -> Term {
     table.term(term.map_or(Subject::<()>::AnyRow, Subject::Rows))
 }
 
+fn unindexed_rows_term(table: TermSpace) -> Term {
+    table.term(Subject::<()>::UnindexedRows)
+}
+
+/// What one read depends on.
+pub(super) enum Dependency {
+    Key(Term),
+    Query(TrackedQuery),
+    /// Something that is no row. Its readers can be looked up alone, or with those of its whole group.
+    Topic {
+        term: Term,
+        group: Term,
+    },
+}
+
+impl Dependency {
+    fn term(&self) -> Term {
+        let (Self::Key(term) | Self::Query(TrackedQuery { term, .. }) | Self::Topic { term, .. }) = self;
+        *term
+    }
+}
+
 /// A query of one table, with its row type erased.
 #[derive(Clone)]
 pub(super) struct TrackedQuery {
-    pub(super) term: Term,
+    term: Term,
     table: TermSpace,
     query: Arc<dyn Any + Send + Sync>,
     is_like: fn(&dyn Any, &dyn Any) -> bool,
@@ -58,6 +81,11 @@ pub(super) struct Graph<R> {
     queries: MapSnapshot<Term, SmallVec<[TrackedQuery; 1]>>,
     /// From the terms of those queries to the terms of the rows whose changes they must be tested against.
     filings: RefSnapshot<Term, Term>,
+    /// From each topic that has a reader to its group.
+    pub(super) topics: RefSnapshot<Term, Term>,
+    topic_reads: usize,
+    /// What each reader had read before its run began, and has not read since. No set is empty.
+    pub(super) unread: MapSnapshot<R, SetSnapshot<Term>>,
 }
 
 impl<R> Graph<R> {
@@ -67,11 +95,14 @@ impl<R> Graph<R> {
             reads: RefSnapshot::with_hasher(hasher()),
             queries: MapSnapshot::new(),
             filings: RefSnapshot::with_hasher(hasher()),
+            topics: RefSnapshot::with_hasher(hasher()),
+            topic_reads: 0,
+            unread: MapSnapshot::new(),
         }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.reads.len() + self.filings.len()
+        self.reads.len() - self.topic_reads + self.filings.len()
     }
 }
 
@@ -85,9 +116,12 @@ impl<R: Hash + Eq + Clone> Graph<R> {
     ) -> TrackedQuery {
         let in_table = |term: &Term| rows_term(table, Some(*term));
         let queries_under = |term: &Term| self.filings.owners_of(&in_table(term)).len();
-        let crowd = |terms: &&[Term]| rows_under(terms) + terms.iter().map(queries_under).sum::<usize>();
-        let filed_under = match query.lookups.iter().map(|lookup| &lookup.terms[..]).min_by_key(crowd) {
-            Some(terms) => terms.iter().map(in_table).collect(),
+        let crowd = |terms: &[Term]| rows_under(terms) + terms.iter().map(queries_under).sum::<usize>();
+        let filed_under = match query.lookups.iter().min_by_key(|lookup| crowd(&lookup.terms)) {
+            Some(lookup) => {
+                let unindexed = (!lookup.is_built_in()).then(|| unindexed_rows_term(table));
+                lookup.terms.iter().map(in_table).chain(unindexed).collect()
+            }
             None => [rows_term(table, None)].into(),
         };
         let is_like = |ours: &dyn Any, theirs: &dyn Any| {
@@ -99,32 +133,75 @@ impl<R: Hash + Eq + Clone> Graph<R> {
         TrackedQuery { term, table, query: Arc::new(query.clone()), is_like, filed_under }
     }
 
-    pub(super) fn has_query(&self, query: &TrackedQuery) -> bool {
+    fn has_query(&self, query: &TrackedQuery) -> bool {
         self.queries.get(&query.term).is_some_and(|held| held.iter().any(|held| held.is_like(query)))
     }
 
-    pub(super) fn has_read(&self, reader: &R, term: Term, query: Option<&TrackedQuery>) -> bool {
-        self.reads.edge(reader, &term).is_some() && query.is_none_or(|query| self.has_query(query))
+    /// Whether the reader's current run has registered this already.
+    pub(super) fn has_read(&self, reader: &R, dependency: &Dependency) -> bool {
+        let term = dependency.term();
+        self.reads.edge(reader, &term).is_some()
+            && self.unread.get(reader).is_none_or(|unread| !unread.contains(&term))
+            && match dependency {
+                Dependency::Query(query) => self.has_query(query),
+                Dependency::Key(_) | Dependency::Topic { .. } => true,
+            }
     }
 
-    pub(super) fn with_read(&self, reader: &R, term: Term, query: Option<&TrackedQuery>) -> Self {
-        let mut next = self.clone();
+    pub(super) fn with_read(&self, reader: &R, dependency: &Dependency) -> Self {
+        let (mut next, term) = (self.clone(), dependency.term());
         next.reads.ensure(reader, &term);
-        query.into_iter().for_each(|query| next.file(query));
+        match dependency {
+            Dependency::Key(_) => {}
+            Dependency::Query(query) => next.file(query),
+            Dependency::Topic { group, .. } => {
+                next.topics.ensure(&term, group);
+                next.topic_reads += next.reads.len() - self.reads.len();
+            }
+        }
+        if let Some(mut unread) = self.unread.get(reader).cloned()
+            && unread.remove(&term)
+        {
+            next.set_unread(reader, unread);
+        }
         next
     }
 
-    /// Makes `terms` all that `reader` reads. `queries` are those among them.
-    pub(super) fn with_only(&self, reader: &R, terms: &Trie<Term>, queries: &[TrackedQuery]) -> Self {
-        let mut next = self.clone();
-        if let (Some(reads), _) = self.reads.replaced(reader, terms) {
-            next.reads = reads;
+    /// Counts all that `readers` have read so far as unread, unless that changes nothing.
+    pub(super) fn with_new_runs(&self, readers: &[R]) -> Option<Self> {
+        let mut next: Option<Self> = None;
+        for reader in readers {
+            let read = self.reads.targets_of(reader);
+            if read.len() > self.unread.get(reader).map_or(0, SetSnapshot::len) {
+                next.get_or_insert_with(|| self.clone()).set_unread(reader, read);
+            }
         }
-        queries.iter().for_each(|query| next.file(query));
-        for term in self.reads.targets_of(reader).iter().filter(|term| self.queries.contains_key(*term)) {
+        next
+    }
+
+    fn set_unread(&mut self, reader: &R, unread: SetSnapshot<Term>) {
+        if unread.is_empty() {
+            self.unread.remove(reader);
+        } else {
+            self.unread.insert(reader.clone(), unread);
+        }
+    }
+
+    /// Drops the reader's edges to `terms`, which must include all that it has left unread.
+    pub(super) fn without_reads(&self, reader: &R, terms: &SetSnapshot<Term>) -> Self {
+        let mut next = self.clone();
+        next.unread.remove(reader);
+        for term in terms {
+            next.reads = next.reads.unlinked(reader, term);
+            let is_topic = !self.topics.targets_of(term).is_empty();
+            next.topic_reads = next.topic_reads.saturating_sub(is_topic.into());
             if next.reads.owners_of(term).is_empty() {
-                next.queries.remove(term);
-                next.filings = next.filings.without_owner(term).0.unwrap_or(next.filings);
+                if is_topic {
+                    next.topics = next.topics.without_owner(term).0.unwrap_or(next.topics);
+                }
+                if next.queries.remove(term) {
+                    next.filings = next.filings.without_owner(term).0.unwrap_or(next.filings);
+                }
             }
         }
         next
@@ -156,11 +233,32 @@ impl<R: Hash + Eq + Clone> Graph<R> {
         touched.push(key_term(change.table, change.key()));
         touched
     }
+
+    /// The terms of the queries that may select a row of which only these built-in terms are known, if any.
+    pub(super) fn may_select<V: 'static>(&self, table: TermSpace, built_in: Option<&[Term]>) -> Vec<Term> {
+        let Some(built_in) = built_in else {
+            let of_table = self.queries.values().flatten().filter(|query| query.table == table);
+            return of_table.map(|query| query.term).collect();
+        };
+        let rows = built_in.iter().copied().map(Some).chain([None]).map(|term| rows_term(table, term));
+        let filed = rows.chain([unindexed_rows_term(table)]).flat_map(|rows| self.filings.owners_of(&rows));
+        let may_select = |query: &TrackedQuery| {
+            query.query.downcast_ref().is_some_and(|query: &Query<V>| query.has_built_in_lookups_in(built_in))
+        };
+        filed.filter(|term| self.queries.get(term).into_iter().flatten().any(may_select)).collect()
+    }
 }
 
 impl<R> Clone for Graph<R> {
     fn clone(&self) -> Self {
-        Self { reads: self.reads.clone(), queries: self.queries.clone(), filings: self.filings.clone() }
+        Self {
+            reads: self.reads.clone(),
+            queries: self.queries.clone(),
+            filings: self.filings.clone(),
+            topics: self.topics.clone(),
+            topic_reads: self.topic_reads,
+            unread: self.unread.clone(),
+        }
     }
 }
 

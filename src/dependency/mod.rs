@@ -20,6 +20,8 @@
 // # Invariants
 //
 // - An edge is removed only by its reader's `finish` or `forget`.
+// - `finish` removes only the edges that were there when the run began, and that no read has registered
+//   since. Both are decided in commits to one root, so a run's reads and finishes may overlap freely.
 // - A query is stored and filed in the same commit that gives it a reader, and dropped in the same commit
 //   that takes away its last.
 
@@ -30,10 +32,9 @@ pub use reads::Reads;
 
 use crate::{
     root::Root,
-    table::{RowChange, Term},
+    table::{RowChange, Term, TermSpace},
 };
-use graph::Graph;
-use reads::keep_only;
+use graph::{Graph, key_term};
 use std::{fmt, hash::Hash, sync::Arc};
 
 /// Records what each reader `R` reads from any number of [`Table`](crate::table::Table)s, and names the
@@ -43,9 +44,8 @@ use std::{fmt, hash::Hash, sync::Arc};
 /// [`readers_of`](Self::readers_of) names, and all of them after a [resync](crate::FeedEvent::Resync).
 /// Once the tables are quiet, every reader's last run saw the current state of all that it read.
 ///
-/// Every operation is lock-free, and a run that reads the same as the last one writes nothing. One reader
-/// must not run twice at once, as each run's `finish` would drop the other's reads. Clones are handles to
-/// the same dependencies.
+/// Every operation is lock-free. A reader's latest run is the one that counts: its `finish` drops what only
+/// earlier runs read. Clones are handles to the same dependencies.
 ///
 /// ```
 /// use kube_lockfree_core::{FeedEvent, dependency::Dependencies, table::Table};
@@ -54,7 +54,7 @@ use std::{fmt, hash::Hash, sync::Arc};
 /// let mut changes = prices.subscribe();
 /// let dependencies: Dependencies<&str> = Dependencies::new();
 ///
-/// let mut reads = dependencies.begin("invoice");
+/// let reads = dependencies.begin("invoice");
 /// assert_eq!(reads.get(&prices, &"tea"), None);
 /// reads.finish();
 ///
@@ -94,6 +94,21 @@ impl<R> Dependencies<R> {
 impl<R: Hash + Eq + Clone + Send + Sync + 'static> Dependencies<R> {
     /// Starts recording a run of `reader`.
     pub fn begin(&self, reader: R) -> Reads<R> {
+        self.begin_all(vec![reader.clone()]);
+        self.join(reader)
+    }
+
+    /// Begins a run of each reader, for a caller that can tell that one will start, but not when.
+    #[doc(hidden)]
+    pub fn begin_all(&self, readers: Vec<R>) {
+        if self.graph.read(|graph| readers.iter().any(|reader| !graph.reads.targets_of(reader).is_empty())) {
+            self.graph.update_fairly(move |graph| (graph.with_new_runs(&readers), ()));
+        }
+    }
+
+    /// Adds reads to the run of `reader` that was begun last.
+    #[doc(hidden)]
+    pub fn join(&self, reader: R) -> Reads<R> {
         Reads::new(Arc::clone(&self.graph), reader)
     }
 
@@ -108,16 +123,41 @@ impl<R: Hash + Eq + Clone + Send + Sync + 'static> Dependencies<R> {
         })
     }
 
-    /// The readers that [depend on](Reads::depend_on) `term`.
+    /// The readers that a row of values `V` may concern, if no more is known of it than its built-in terms.
+    ///
+    /// For `None`, not even those are known.
     #[doc(hidden)]
     #[must_use]
-    pub fn readers_of_term(&self, term: Term) -> Vec<R> {
-        self.graph.read(|graph| graph.reads.owners_of(&term)).into_iter().collect()
+    pub fn readers_of_unknown<V: 'static>(
+        &self,
+        table: TermSpace,
+        key: &impl Hash,
+        built_in: Option<&[Term]>,
+    ) -> Vec<R> {
+        self.graph.read(|graph| {
+            let terms = graph.may_select::<V>(table, built_in).into_iter().chain([key_term(table, key)]);
+            terms.flat_map(|term| graph.reads.owners_of(&term)).collect()
+        })
+    }
+
+    /// The readers that [depend on](Reads::depend_on) this topic, or on any of this group.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn readers_of_topic(&self, topic_or_group: Term) -> Vec<R> {
+        self.graph.read(|graph| {
+            let topics = graph.topics.owners_of(&topic_or_group).into_iter().chain([topic_or_group]);
+            topics.flat_map(|topic| graph.reads.owners_of(&topic)).collect()
+        })
     }
 
     /// Drops every dependency of a reader that is gone.
     pub fn forget(&self, reader: &R) {
-        keep_only(&self.graph, reader.clone(), Vec::new(), Vec::new());
+        if self.graph.read(|graph| !graph.reads.targets_of(reader).is_empty()) {
+            let reader = reader.clone();
+            self.graph.update_fairly(move |graph| {
+                (Some(graph.without_reads(&reader, &graph.reads.targets_of(&reader))), ())
+            });
+        }
     }
 
     /// Forgets the readers that `keep` rejects, one by one.

@@ -24,6 +24,11 @@ impl<'a> KeyRef<'a> {
         (!self.namespace.is_empty()).then_some(Self { namespace: "", ..self })
     }
 
+    /// This key, and then [the one without a namespace](Self::without_namespace).
+    pub fn candidates(self) -> impl Iterator<Item = Self> {
+        [self].into_iter().chain(self.without_namespace())
+    }
+
     #[inline]
     fn bytes(self) -> (&'a [u8], &'a [u8]) {
         (self.namespace.as_bytes(), self.name.as_bytes())

@@ -112,7 +112,7 @@ where
         self.edges += 1;
     }
 
-    pub(super) fn unlinked(&self, owner: &Owner, target: &Target) -> Self {
+    pub(crate) fn unlinked(&self, owner: &Owner, target: &Target) -> Self {
         let mut next = self.clone();
         next.by_owner.unlink(owner, target, &self.hasher);
         next.by_target.unlink(target, owner, &self.hasher);

@@ -28,6 +28,10 @@ pub(crate) struct Lookup<V> {
 type Test<V> = dyn Fn(&V) -> bool + Send + Sync;
 
 impl<V> Lookup<V> {
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.index.is_none()
+    }
+
     /// The first of a row's terms that this lookup asks for.
     pub(super) fn first_among(&self, terms: &[Term]) -> Option<Term> {
         terms.iter().copied().find(|term| self.terms.binary_search(term).is_ok())
@@ -99,6 +103,11 @@ impl<V> Query<V> {
     /// Whether a row may be selected, in a table that has every index named. It runs no index function.
     pub(crate) fn may_select(&self, value: &V, terms: &[Term]) -> bool {
         self.lookups.iter().all(|lookup| lookup.first_among(terms).is_some()) && self.passes(value)
+    }
+
+    /// Whether `terms` satisfy every lookup in the built-in index.
+    pub(crate) fn has_built_in_lookups_in(&self, terms: &[Term]) -> bool {
+        self.lookups.iter().all(|lookup| !lookup.is_built_in() || lookup.first_among(terms).is_some())
     }
 
     /// A term that is the same for queries that are [alike](Self::is_like).

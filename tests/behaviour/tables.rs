@@ -1,10 +1,11 @@
 use kube_lockfree_core::{
     FeedEvent,
     dependency::Dependencies,
-    table::{Query, RowChange, Table},
+    table::{Query, RowChange, Table, Term, TermSpace},
 };
 use std::{
     cell::Cell,
+    collections::BTreeSet,
     iter,
     panic::{AssertUnwindSafe, catch_unwind},
 };
@@ -61,6 +62,58 @@ fn a_query_is_tested_once_for_all_of_its_readers_and_goes_with_the_last() {
     assert_eq!(dependencies.len(), 2);
     dependencies.forget(&0);
     assert!(dependencies.is_empty());
+}
+
+#[test]
+fn finishing_drops_only_what_no_part_of_the_run_has_read() {
+    let (table, dependencies) = (Table::new(), Dependencies::new());
+    let earlier = dependencies.begin(7);
+    (0..3).for_each(|key| _ = earlier.get(&table, &key));
+    dependencies.begin_all(vec![7]);
+    for key in [0, 1] {
+        let part = dependencies.join(7);
+        part.get(&table, &key);
+        part.finish();
+    }
+    assert_eq!([0, 1, 2].map(|key| concerned(&table, &dependencies, key, 0).len()), [1, 1, 0]);
+}
+
+#[test]
+fn a_topic_names_its_readers_alone_or_with_its_group_and_is_no_edge() {
+    let (space, dependencies) = (Table::<u32, u32>::new().term_space(), Dependencies::new());
+    let [group, one, two] = ["group", "one", "two"].map(|name| space.term(name));
+    dependencies.begin(1).depend_on(one, group);
+    dependencies.begin(2).depend_on(two, group);
+    assert_eq!(dependencies.readers_of_topic(one), [1]);
+    assert_eq!(dependencies.readers_of_topic(group).len(), 2);
+    assert_eq!(dependencies.len(), 0);
+    dependencies.begin(1).finish();
+    assert_eq!(dependencies.readers_of_topic(group), [2]);
+}
+
+#[test]
+fn a_row_that_is_known_in_part_concerns_the_readers_that_cannot_rule_it_out() {
+    let parity = |value: u32| TermSpace::BUILT_IN.term(value % 2);
+    let table: Table<u32, u32> = Table::with_built_in_index(move |value, add| add(parity(*value)));
+    let (by_value, dependencies) = (table.add_index(|value| [*value]), Dependencies::new());
+    // These crowd the built-in terms, so that the queries below are filed under the other index.
+    table.apply([(100, Some(100)), (101, Some(101))]);
+    let with_parity = |value: u32| Query::all().with_built_in([parity(value)]);
+    let queries = [
+        with_parity(0),
+        with_parity(1),
+        with_parity(0).indexed(&by_value, 2_u32),
+        with_parity(1).indexed(&by_value, 3_u32),
+        Query::all(),
+    ];
+    (0..).zip(&queries).for_each(|(reader, query)| drop(dependencies.begin(reader).select(&table, query)));
+    (5..7).for_each(|reader| _ = dependencies.begin(reader).get(&table, &reader));
+
+    let readers = |known: Option<&[Term]>| {
+        BTreeSet::from_iter(dependencies.readers_of_unknown::<u32>(table.term_space(), &5_u32, known))
+    };
+    assert_eq!(readers(Some(&[parity(0)])), [0, 2, 4, 5].into());
+    assert_eq!(readers(None), [0, 1, 2, 3, 4, 5].into());
 }
 
 #[test]

@@ -220,7 +220,7 @@ proptest! {
                     prop_assert!(mask == 0 || named == concerned, "{:?} is more than {:?}", named, concerned);
                 }
                 Step::Run { reader, reads, finishes } => {
-                    let mut run = dependencies.begin(reader);
+                    let run = dependencies.begin(reader);
                     for (table, read) in &reads {
                         let (subject, rows) = (&tables[*table], &rows[*table]);
                         match read {

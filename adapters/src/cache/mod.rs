@@ -16,7 +16,7 @@ pub use builder::CacheBuilder;
 pub use events::CacheEvent;
 pub use filter::ChangeFilter;
 pub(crate) use hook::{Hook, Offer, Share};
-pub(crate) use snapshot::find;
+use snapshot::find;
 pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
 pub use transform::strip_managed_fields;
 pub(crate) use update::{Changed, Update};

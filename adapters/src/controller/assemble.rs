@@ -2,7 +2,7 @@
 
 use super::{ControllerBuilder, store::StoreHook};
 use crate::{
-    cache::{Cache, Update, find},
+    cache::{Cache, Update},
     error::Error,
     object::Watchable,
     observe::export,
@@ -15,11 +15,12 @@ use futures::{
     stream::{self, BoxStream},
 };
 use kube::core::Status;
+use kube_lockfree_core::ledger::ObjectKey;
 use kube_runtime::{Controller, reflector::ObjectRef, watcher};
 use std::sync::Arc;
 
 pub(super) fn assemble<K: Watchable>(builder: ControllerBuilder<K>) -> Controller<K> {
-    let cache = builder.cache.clone();
+    let (cache, tracker) = (builder.cache.clone(), builder.tracker());
     let dyntype = cache.dyntype().clone();
     let make_store = || {
         let hook = StoreHook::new(dyntype.clone());
@@ -40,7 +41,10 @@ pub(super) fn assemble<K: Watchable>(builder: ControllerBuilder<K>) -> Controlle
             {
                 report.send(error.clone()).ok();
             }
-            stream::iter(if report.is_some() { resolve(&cache, trigger) } else { Vec::new() })
+            let (owners, requests) =
+                if report.is_some() { resolve(&cache, trigger) } else { Default::default() };
+            tracker.on_requests(owners);
+            stream::iter(requests)
         });
     let (shut_down, is_shut_down) = oneshot::channel::<()>();
     Controller::for_stream_with(last_error(failure, shut_down), store, dyntype)
@@ -91,17 +95,19 @@ fn own_triggers<K: Watchable>(cache: &Cache<K>, tracker: Tracker<K>) -> Triggers
 
 /// Names each object as the cache does. Otherwise a cluster-scoped one that is triggered with a
 /// namespace would be reconciled twice at once. An absent one triggers itself when it appears.
-fn resolve<K: Watchable>(cache: &Cache<K>, trigger: Trigger) -> Vec<ObjectRef<K>> {
-    let reference = |object: &Arc<K>| {
-        let mut reference = ObjectRef::new_with(object.meta().name.as_deref()?, cache.dyntype().clone());
+fn resolve<K: Watchable>(cache: &Cache<K>, trigger: Trigger) -> (Vec<ObjectKey>, Vec<ObjectRef<K>>) {
+    let request = |(key, object): (&ObjectKey, &Arc<K>)| {
+        let mut reference = ObjectRef::new_with(key.as_key_ref().name, cache.dyntype().clone());
         reference.namespace.clone_from(&object.meta().namespace);
-        Some(reference)
+        (key.clone(), reference)
     };
     cache.objects().read(|contents| match trigger {
         Trigger::Objects(keys) => {
-            keys.iter().filter_map(|key| reference(find(contents, key.as_key_ref())?)).collect()
+            let find =
+                |key: &ObjectKey| key.as_key_ref().candidates().find_map(|key| contents.get_key_value(&key));
+            keys.iter().filter_map(find).map(request).unzip()
         }
-        Trigger::Everything => contents.iter().filter_map(|(_, object)| reference(object)).collect(),
-        Trigger::Stop(_) => Vec::new(),
+        Trigger::Everything => contents.iter().map(request).unzip(),
+        Trigger::Stop(_) => Default::default(),
     })
 }

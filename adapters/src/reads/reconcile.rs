@@ -6,7 +6,7 @@ use kube_lockfree_core::{
     dependency,
     ledger::{KeyRef, ObjectKey},
 };
-use std::{fmt, mem, sync::Arc};
+use std::{fmt, sync::Arc};
 
 /// The reads of one reconcile, from [`Tracker::begin`](crate::Tracker::begin).
 ///
@@ -31,7 +31,7 @@ impl<K: Watchable> Drop for Reads<K> {
 
 impl<K: Watchable> Reads<K> {
     pub(super) fn new(owners: &Cache<K>, subscriptions: &Subscriptions, key: ObjectKey) -> Self {
-        let reads = subscriptions.dependencies.begin(key.clone());
+        let reads = subscriptions.dependencies.join(key.clone());
         Self { reads, key, owners: owners.clone(), subscriptions: subscriptions.clone() }
     }
 
@@ -43,17 +43,14 @@ impl<K: Watchable> Reads<K> {
     /// If the cache has stopped, or the server refuses every watch that covers `namespace`, so that
     /// `None` would be a guess. The reconcile is triggered again once such a watch lists.
     pub async fn get<Input: Watchable>(
-        &mut self,
+        &self,
         cache: &Cache<Input>,
         namespace: &str,
         name: &str,
     ) -> Result<Option<Arc<Input>>, Error> {
         self.prepare(cache, Some(namespace).filter(|namespace| !namespace.is_empty())).await?;
         let key = KeyRef { namespace, name };
-        Ok([key]
-            .into_iter()
-            .chain(key.without_namespace())
-            .find_map(|key| self.reads.get(cache.objects(), &key)))
+        Ok(key.candidates().find_map(|key| self.reads.get(cache.objects(), &key)))
     }
 
     /// Lists objects as [`Cache::list`] does, and depends on the result.
@@ -61,7 +58,7 @@ impl<K: Watchable> Reads<K> {
     /// # Errors
     /// As for [`Reads::get`]. A query across namespaces leaves out those that the server refuses.
     pub async fn list<Input: Watchable>(
-        &mut self,
+        &self,
         cache: &Cache<Input>,
         query: &Query<Input>,
     ) -> Result<Vec<Arc<Input>>, Error> {
@@ -74,14 +71,13 @@ impl<K: Watchable> Reads<K> {
     /// It is safe to call before a write that may fail: all that this reconcile read stays a dependency.
     /// Without this call old dependencies stay until the owner is deleted. That costs needless
     /// reconciles, but never a missed one.
-    pub fn finish(mut self) {
+    pub fn finish(self) {
         // A field cannot be moved out of a type that has `Drop`.
-        let empty = self.subscriptions.dependencies.begin(self.key.clone());
-        mem::replace(&mut self.reads, empty).finish();
+        self.subscriptions.dependencies.join(self.key.clone()).finish();
     }
 
     async fn prepare<Input: Watchable>(
-        &mut self,
+        &self,
         cache: &Cache<Input>,
         namespace: Option<&str>,
     ) -> Result<(), Error> {
@@ -91,7 +87,8 @@ impl<K: Watchable> Reads<K> {
             return Ok(());
         }
         // A refusal is a read too: register, then look again.
-        self.reads.depend_on(coverage_term(cache.objects().term_space()));
+        let term = coverage_term(cache.objects().term_space());
+        self.reads.depend_on(term, term);
         cache.readable(namespace).await
     }
 }

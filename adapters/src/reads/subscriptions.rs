@@ -47,7 +47,7 @@ impl Subscriptions {
         let triggers = updates.filter_map(move |update| {
             ready(match update {
                 Update::Notice(Notice::CoverageChanged) => {
-                    Some(Trigger::Objects(dependencies.readers_of_term(coverage_term(cache))))
+                    Some(Trigger::Objects(dependencies.readers_of_topic(coverage_term(cache))))
                 }
                 other => Trigger::for_update(other, |changed| dependencies.readers_of(changed)),
             })

@@ -5,7 +5,7 @@ use crate::{
     cache::{Cache, Update},
     object::{Watchable, key_of},
 };
-use kube_lockfree_core::source::Sender;
+use kube_lockfree_core::{ledger::ObjectKey, source::Sender};
 use std::fmt;
 
 /// Makes each reconcile depend on what it reads, from [`ControllerBuilder::tracker`].
@@ -26,7 +26,7 @@ use std::fmt;
 /// }
 ///
 /// async fn reconcile(service: Arc<Service>, context: Arc<Context>) -> Result<Action, Error> {
-///     let mut reads = context.tracker.begin(&service);
+///     let reads = context.tracker.begin(&service);
 ///     let tls = reads.get(&context.secrets, "prod", "tls").await?;
 ///     let web = Selector::from_iter([("tier", "web")]);
 ///     let backends = reads.list(&context.pods, &Query::all().matching(web)).await?;
@@ -50,8 +50,7 @@ impl<K: Watchable> Tracker<K> {
 
     /// Starts recording what this reconcile of `owner` reads.
     ///
-    /// Call it once for each reconcile and pass the result around: [`Reads::finish`] drops the
-    /// dependencies that were not read through that same value.
+    /// A reconcile may call it more than once, say in each of its helpers. All that it reads counts.
     pub fn begin(&self, owner: &K) -> Reads<K> {
         let key = key_of(owner).unwrap_or_default();
         // The stored key, if there is one, so that the dependencies share its allocation.
@@ -64,6 +63,11 @@ impl<K: Watchable> Tracker<K> {
     #[must_use]
     pub fn edges(&self) -> usize {
         self.subscriptions.dependencies.len()
+    }
+
+    /// Notes that each of `owners` is about to be reconciled, so that what it has read so far may be dropped.
+    pub(crate) fn on_requests(&self, owners: Vec<ObjectKey>) {
+        self.subscriptions.dependencies.begin_all(owners);
     }
 
     /// Drops the dependencies of owners that are gone.

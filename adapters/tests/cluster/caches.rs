@@ -89,7 +89,7 @@ async fn watches_come_and_go_and_a_forbidden_namespace_is_named_and_stops_nothin
     let Health::Degraded(errors) = cache.health() else { panic!("{}", cache.health()) };
     assert_eq!((errors[0].kind(), errors[0].origin()), (ErrorKind::Forbidden, "ConfigMap in namespace two"));
 
-    let mut reads = cache.controller().tracker().begin(&cache.get("one", "a").unwrap());
+    let reads = cache.controller().tracker().begin(&cache.get("one", "a").unwrap());
     assert!(reads.get(&cache, "one", "b").await?.is_some() && reads.get(&cache, "two", "d").await.is_err());
 
     cache.remove_watch(with_x);

@@ -33,7 +33,7 @@ async fn a_tracked_list_is_triggered_by_its_own_result_alone() -> Result<()> {
     }
     let owners = cluster.cache("one", Config::default()).await?;
     let inputs = cluster.cache("two", Config::default().labels("cached")).await?;
-    let controller = Running::start(owners.controller(), move |owner, mut reads| {
+    let controller = Running::start(owners.controller(), move |owner, reads| {
         let (inputs, query) =
             (inputs.clone(), Query::all().matching(Expression::Equal("tier".into(), owner.name_any())));
         async move { Ok(reads.list(&inputs, &query).await.map(|_| reads.finish())?) }.boxed()

@@ -18,7 +18,7 @@ async fn start(owners: &[&str], inputs: &Cache<ConfigMap>) -> Setup {
     // Made on another cache, to show that it works on this one too.
     let by_name: Index<ConfigMap, String> = owners.add_index(|input| [input.name_any()]);
     let tracker = builder.tracker();
-    let controller = Running::start(builder, move |owner, mut reads| {
+    let controller = Running::start(builder, move |owner, reads| {
         let (inputs, by_name) = (inputs.clone(), by_name.clone());
         let read = async move {
             for (how, what) in owner.labels().clone() {
@@ -101,7 +101,7 @@ async fn dependencies_are_dropped_when_no_longer_read_and_with_their_owner() {
     script.apply("in/x@3 tier=x").await;
     assert_eq!((controller.take().len(), tracker.edges()), (0, 3));
 
-    let mut in_flight = tracker.begin(&object("ns/a@2"));
+    let in_flight = tracker.begin(&object("ns/a@2"));
     owners.delete("ns/a@3").await;
     assert_eq!(tracker.edges(), 0);
     in_flight.get(&inputs, "in", "x").await.unwrap();
@@ -114,7 +114,7 @@ async fn a_failed_cancelled_or_panicking_reconcile_loses_no_dependency() {
     let (script, inputs) = Script::listed(&[]).await;
     let Setup { tracker, controller, owners: _owners } = start(&["ns/a@1 get=earlier"], &inputs).await;
     let read_then = async |name: &str, then: Outcome| {
-        let mut reads = tracker.begin(&object("ns/a@1"));
+        let reads = tracker.begin(&object("ns/a@1"));
         reads.get(&inputs, "in", name).await?;
         then.await.map(|()| reads.finish())
     };

@@ -105,6 +105,21 @@ fn a_new_reader_of_a_query_against_its_last_one_leaving() {
 }
 
 #[test]
+fn a_read_against_a_finish_of_the_same_run() {
+    model(|| {
+        let world: Arc<World> = Arc::default();
+        let mut changes = world.table.subscribe();
+        world.dependencies.begin("app").get(&world.table, &0);
+        let first = world.dependencies.begin("app");
+        let second = beside(&world, |world| world.dependencies.join("app").get(&world.table, &0));
+        first.finish();
+        second();
+        world.table.insert(0, 7);
+        assert_eq!(world.stale(&mut changes), ["app"]);
+    });
+}
+
+#[test]
 fn adding_an_index_against_writes_misses_no_row() {
     model(|| {
         let table: Arc<Table<u8, u8>> = Arc::default();

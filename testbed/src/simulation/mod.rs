@@ -64,11 +64,11 @@ async fn reconcile(owner: Arc<ConfigMap>, context: Arc<Context>) -> io::Result<A
         record.reconciles += 1;
         (Duration::from_millis(record.rng.u64(..20)), record.rng.u8(..12))
     };
-    let mut reads = context.tracker.begin(&owner);
+    let reads = context.tracker.begin(&owner);
     // Now and then the reconcile is cancelled between two reads, or fails after them.
     let patience = if dice == 0 { pause * 3 / 2 } else { Duration::MAX };
     let seen =
-        timeout(patience, context.inputs.read(&owner, &mut reads, pause)).await?.map_err(io::Error::other)?;
+        timeout(patience, context.inputs.read(&owner, &reads, pause)).await?.map_err(io::Error::other)?;
     if dice == 1 {
         return Err(io::Error::other("simulated failure"));
     }

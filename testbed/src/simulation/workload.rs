@@ -71,7 +71,7 @@ impl Inputs {
     pub(super) async fn read(
         &self,
         owner: &ConfigMap,
-        reads: &mut Reads<ConfigMap>,
+        reads: &Reads<ConfigMap>,
         pause: Duration,
     ) -> Result<Seen, Error> {
         let mut seen = Seen::from([format!("self {}", stamp(owner))]);
