@@ -1,6 +1,7 @@
 //! The crate's error type.
 
 use crate::redact;
+use kube_lockfree_core::ledger::{KeyRef, ObjectKey};
 use kube_runtime::watcher;
 use std::sync::Arc;
 
@@ -11,20 +12,22 @@ pub struct Error {
     kind: ErrorKind,
     origin: Arc<str>,
     message: Arc<str>,
+    object: Option<ObjectKey>,
 }
 
 /// The class of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// RBAC refuses the list or the watch. The watch retries.
+    /// The server refuses the credentials (401) or their rights (403). The watch retries.
     Forbidden,
     /// The server does not serve the kind; its CRD may be missing. The watch retries.
     NotFound,
     /// The watch's version or continue token is too old. The watch relists.
     Expired,
-    /// An object does not deserialize. The watch cannot complete a list until that is mended, unless
-    /// it watches [`DeserializeGuard`](kube::core::DeserializeGuard)s.
+    /// An object does not deserialize; [`Error::object`] names it. The other objects stay current.
+    ///
+    /// With no object named, a whole list or event could not be read, and the watch retries.
     Undecodable,
     /// An object has no name. It is skipped, and the watch goes on.
     Unnamed,
@@ -35,11 +38,24 @@ pub enum ErrorKind {
     Stopped,
     /// The cache did not become ready, or catch up with a write, in time.
     TimedOut,
+    /// The server rejects the request itself (400, 405, 406, 415 or 422), say for a bad selector. The watch retries.
+    Rejected,
+    /// A tracked read named a namespace that no watch of the cache covers.
+    Unwatched,
+    /// A watch's `Api` is for another resource than the one declared. The watch never starts.
+    WrongKind,
+    /// A watch has been failing for longer than the [staleness limit](crate::CacheBuilder::staleness_limit).
+    Stale,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, origin: &Arc<str>, message: impl Into<Arc<str>>) -> Self {
-        Self { kind, origin: Arc::clone(origin), message: message.into() }
+        Self { kind, origin: Arc::clone(origin), message: message.into(), object: None }
+    }
+
+    pub(crate) fn undecodable(origin: &Arc<str>, key: KeyRef<'_>, cause: &serde_json::Error) -> Self {
+        let message = format!("{:?} does not deserialize: {}", key.to_string(), redact::decode_error(cause));
+        Self { object: Some(key.into()), ..Self::new(ErrorKind::Undecodable, origin, message) }
     }
 
     pub(crate) fn unnamed(origin: &Arc<str>) -> Self {
@@ -81,15 +97,23 @@ impl Error {
         &self.origin
     }
 
-    /// Whether retrying cannot help until somebody changes the cluster.
+    /// The namespace and name of the object that does not deserialize, if that is what went wrong.
+    #[must_use]
+    pub fn object(&self) -> Option<(&str, &str)> {
+        self.object.as_ref().map(ObjectKey::as_key_ref).map(|key| (key.namespace, key.name))
+    }
+
+    /// Whether retrying cannot help until somebody changes the cluster or the program.
     pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self.kind, ErrorKind::Forbidden | ErrorKind::NotFound | ErrorKind::Undecodable)
+        use ErrorKind::{Forbidden, NotFound, Rejected, Undecodable, WrongKind};
+        matches!(self.kind, Forbidden | NotFound | Rejected | Undecodable | WrongKind)
     }
 }
 
 fn from_status(status: &kube::core::Status) -> (ErrorKind, String) {
     let kind = match status.code {
-        403 => ErrorKind::Forbidden,
+        400 | 405 | 406 | 415 | 422 => ErrorKind::Rejected,
+        401 | 403 => ErrorKind::Forbidden,
         404 => ErrorKind::NotFound,
         410 => ErrorKind::Expired,
         _ => ErrorKind::Unavailable,

@@ -31,7 +31,7 @@ pub use identity::{Identity, raise};
 pub use key::{KeyRef, ObjectKey};
 pub use record::{Held, Incoming, Outcome, Record, Sink};
 pub use shared::SharedLedger;
-pub use storeless::StorelessLedger;
+pub use storeless::{StorelessLedger, vanished};
 
 use crate::{
     Observation,

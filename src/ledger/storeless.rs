@@ -3,7 +3,7 @@
 use super::{
     Ledger,
     identity::Identity,
-    key::ObjectKey,
+    key::{KeyRef, ObjectKey},
     record::{Held, Incoming, Outcome, Record, Sink},
 };
 use crate::{DefaultHashBuilder, Observation, ResourceVersion, Scope, Vanished};
@@ -43,14 +43,19 @@ impl Sink<OwnedIdentity> for Vanishing<'_> {
     }
 
     fn hide(&mut self, key: &ObjectKey, state: &OwnedIdentity) {
-        let (key, identity) = (key.as_key_ref(), state.identity());
-        self.1.extend(self.0.map(|scope| Vanished {
-            scope: scope.clone(),
-            namespace: key.namespace.into(),
-            name: key.name.into(),
-            uid: identity.uid.into(),
-            version: ResourceVersion::new(identity.version),
-        }));
+        self.1.extend(self.0.map(|scope| vanished(scope, key.as_key_ref(), state.identity())));
+    }
+}
+
+/// An object that is gone, of which only this much is known.
+#[must_use]
+pub fn vanished(scope: &Scope, key: KeyRef<'_>, identity: Identity<'_>) -> Vanished {
+    Vanished {
+        scope: scope.clone(),
+        namespace: key.namespace.into(),
+        name: key.name.into(),
+        uid: identity.uid.into(),
+        version: ResourceVersion::new(identity.version),
     }
 }
 
@@ -69,9 +74,15 @@ impl<W: Copy + Hash + Eq> StorelessLedger<W> {
         self.objects
     }
 
-    /// What a watch covers.
-    pub fn scope(&self, watch: W) -> Option<&Scope> {
-        self.scopes.get(&watch)
+    /// What a watch covers, and its family: the watches of one kind and selector, which share what they know.
+    pub fn scope(&self, watch: W) -> Option<(&Scope, &Arc<str>)> {
+        self.scopes.get(&watch).map(|scope| (scope, scope.family()))
+    }
+
+    /// Whether the watches of `family` know an object under `key`.
+    #[must_use]
+    pub fn knows(&self, family: &str, key: KeyRef<'_>) -> bool {
+        self.ledgers.get(family).is_some_and(|ledger| ledger.shows(key))
     }
 
     /// Adds a watch. It repeats nothing that another of the same kind and selector has reported.

@@ -1,6 +1,7 @@
 //! Control planes, fleets, faults and a simulated cluster, for the tests, the demo and the benchmarks.
 
 mod control_plane;
+pub mod fake;
 pub mod faults;
 mod fleet;
 mod process;

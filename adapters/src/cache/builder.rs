@@ -2,9 +2,11 @@
 
 use super::{
     Cache, Handle,
+    edits::Edits,
     intake::Intake,
     task::Task,
     transform::{Transform, Transforms},
+    undecodable,
     update::Objects,
 };
 use crate::{
@@ -72,7 +74,8 @@ impl<K: Watchable> CacheBuilder<K> {
 
     /// Adds the events of one watcher, which needs no backoff of its own. When it ends, the cache stops.
     ///
-    /// The cache cannot restart a stream, so it neither relists it nor checks it for a rewind.
+    /// The cache can neither see a stream's requests nor restart it. So it does not relist it, check it for a
+    /// rewind or notice its silence, and one object that does not deserialize fails it. Prefer [`Self::watch`].
     pub fn stream(
         mut self,
         events: impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send + 'static,
@@ -104,8 +107,19 @@ impl<K: Watchable> CacheBuilder<K> {
 
     /// Sets how often (at least a second apart) each watch asks whether the cluster was restored from
     /// a backup. The default is 30 seconds, and `None` turns the check off.
+    ///
+    /// The answers also show that the server is alive. Without them, noticing that it hangs takes up to 150 s.
     pub fn rewind_check_every(mut self, period: impl Into<Option<Duration>>) -> Self {
         self.periods.rewind_check = period.into().map(|period| period.max(SHORTEST_PERIOD));
+        self
+    }
+
+    /// Makes tracked reads fail with [`ErrorKind::Stale`](crate::ErrorKind::Stale) while a watch that they need
+    /// is failing, and has not been known to be current for this long.
+    ///
+    /// By default there is no limit, and through an outage reads answer from the last state.
+    pub fn staleness_limit(mut self, limit: Duration) -> Self {
+        self.periods.staleness_limit = Some(limit);
         self
     }
 
@@ -128,11 +142,13 @@ impl<K: Watchable> CacheBuilder<K> {
         let (watches, commands) = Watches::new(&self.name, self.periods);
         self.servers.into_iter().for_each(|server| _ = watches.add(server));
         self.streams.into_iter().for_each(|events| watches.add_stream(events, &self.dyntype));
-        let intake =
-            Intake::new(Arc::clone(&objects), Arc::clone(&watches.status), Transforms(self.transforms));
+        let undecodables = Arc::new(undecodable::new_table());
+        let edits = Edits::new(Arc::clone(&objects), Arc::clone(&undecodables));
+        let intake = Intake::new(edits, Arc::clone(&watches.status), Transforms(self.transforms));
         tokio::spawn(Task(Supervisor::new(intake, &watches.status, commands)).run());
         let handle = Handle {
             objects,
+            undecodables,
             watches,
             store: OnceLock::new(),
             dyntype: self.dyntype,

@@ -40,8 +40,9 @@ pub enum CacheEvent<K> {
 impl<K: Watchable> Cache<K> {
     /// The current state and then every change, each after the cache shows it.
     ///
-    /// Watch errors come as `Err` and the source goes on. It ends, after an error of kind
-    /// [`Stopped`](crate::ErrorKind::Stopped), when the cache stops. It keeps the cache running.
+    /// Watch errors, and objects that do not deserialize, come as `Err` and the source goes on.
+    /// It ends, after an error of kind [`Stopped`](crate::ErrorKind::Stopped), when the cache stops.
+    /// It keeps the cache running.
     #[must_use = "a subscription queues changes until it is read or dropped"]
     pub fn subscribe(&self) -> BoxSource<CacheEvent<K>, Error> {
         let events = self.filtered_updates().filter_map(|update| ready(event_for(update)));
@@ -59,7 +60,7 @@ fn event_for<K>(update: Update<K>) -> Option<Result<CacheEvent<K>, Error>> {
             (None, new) => CacheEvent::Added(new?),
         },
         Update::Notice(Notice::Failed(error)) | Update::Stopped(error) => return Some(Err(error)),
-        Update::Notice(Notice::CoverageChanged) => return None,
+        Update::Upset(_) | Update::Notice(Notice::Outdated(_)) => return None,
     }))
 }
 

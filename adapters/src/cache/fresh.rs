@@ -12,7 +12,11 @@ use crate::{
     object::{Watchable, key_of, version_of},
     watch::WatchId,
 };
-use futures::{channel::oneshot, future::join_all};
+use futures::{
+    channel::oneshot,
+    future::{join, join_all},
+};
+use kube::ResourceExt;
 use kube_lockfree_core::{
     ResourceVersion,
     ledger::{KeyRef, Write},
@@ -23,6 +27,9 @@ use tokio::time::{sleep, timeout};
 /// Most writes arrive sooner than this, and then cost no request.
 const ASK_AFTER: Duration = Duration::from_millis(250);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+/// The cache's task gets this long for its first look, however little patience the caller has.
+const LONGEST_FIRST_CHECK: Duration = Duration::from_secs(5);
 
 type Answers = Vec<(WatchId, Option<ResourceVersion>)>;
 
@@ -47,9 +54,20 @@ impl<K: Watchable> Cache<K> {
     /// ```
     ///
     /// # Errors
-    /// [`ErrorKind::TimedOut`], [`ErrorKind::Stopped`], or [`ErrorKind::Unnamed`].
+    /// [`ErrorKind::TimedOut`], but never for a write that the cache has seen, even with no `patience` at all.
+    /// [`ErrorKind::Undecodable`] if the cache cannot show the object's state. Also [`ErrorKind::Stopped`] and
+    /// [`ErrorKind::Unnamed`].
     pub async fn wait_for_write(&self, written: &K, patience: Duration) -> Result<(), Error> {
-        self.wait_for(written, |_| false, patience).await
+        // Removing the last finalizer deletes the object, and the response carries the version from before.
+        let is_released = written.meta().deletion_timestamp.is_some() && written.finalizers().is_empty();
+        let (uid, version) = (written.uid(), written.resource_version());
+        let is_still_held_back = move |held: &K| {
+            is_released
+                && !held.finalizers().is_empty()
+                && held.meta().uid == uid
+                && held.meta().resource_version == version
+        };
+        self.wait_for(written, is_still_held_back, patience).await
     }
 
     /// Waits until the cache has caught up with the deletion of `deleted`, as it was last read.
@@ -76,37 +94,40 @@ impl<K: Watchable> Cache<K> {
         let name = self.name();
         let key = key_of(object).ok_or_else(|| Error::unnamed(name))?;
         let wait_with = |answers: Answers| {
-            let (done, is_done) = oneshot::channel();
+            let ((done, is_done), (checked, is_checked)) = (oneshot::channel(), oneshot::channel());
             let write = Write { key: key.into(), version: version_of(object), answers };
             let waiter = Waiter { write, predates_it: Arc::clone(&predates_it) as _, done };
-            self.handle.watches.send(Command::Wait(waiter));
-            is_done
+            self.handle.watches.send(Command::Wait(waiter, checked));
+            (is_done, is_checked)
         };
         let keep_asking = async {
             sleep(ASK_AFTER).await;
             loop {
-                if let Ok(outcome) = timeout(ASK_AGAIN_AFTER, wait_with(self.ask_servers(key).await)).await {
+                if let Ok(outcome) = timeout(ASK_AGAIN_AFTER, wait_with(self.ask_servers(key).await).0).await
+                {
                     return outcome;
                 }
             }
         };
-        tokio::select! {
+        let (mut is_done, is_checked) = wait_with(Answers::new());
+        let outcome = tokio::select! {
             biased;
-            outcome = wait_with(Answers::new()) => outcome.map_err(|_| self.stopped()),
-            outcome = keep_asking => outcome.map_err(|_| self.stopped()),
-            () = sleep(patience) => {
-                let message = format!("{key} did not catch up within {patience:?}");
-                Err(Error::new(ErrorKind::TimedOut, name, message))
-            }
-        }
+            outcome = &mut is_done => Some(outcome),
+            outcome = keep_asking => Some(outcome),
+            // The first check may have passed since the first branch was polled.
+            _ = join(sleep(patience), timeout(LONGEST_FIRST_CHECK, is_checked)) => is_done.try_recv().transpose(),
+        };
+        let timed_out =
+            || Error::new(ErrorKind::TimedOut, name, format!("{key} did not catch up within {patience:?}"));
+        outcome.ok_or_else(timed_out)?.map_err(|_| self.stopped())?;
+        self.check_decodes(key)
     }
 
     async fn ask_servers(&self, key: KeyRef<'_>) -> Answers {
-        let watches = self.status().coverage.watches();
-        let covering = watches.into_iter().filter(|(_, watch)| watch.covers(Some(key.namespace)));
-        let answers = covering.map(|(id, watch)| async move {
-            Some((id, watch.server.as_ref()?.current_version(key).await.ok()?))
-        });
+        let watches = self.coverage().watches();
+        let covering = watches.into_iter().filter(|(_, watch)| watch.covers(key.namespace));
+        let answers = covering
+            .map(|(id, watch)| async move { Some((id, watch.server.as_ref()?.current_version(key).await?)) });
         join_all(answers).await.into_iter().flatten().collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The cache's handle, and reading through it.
 
 mod builder;
+mod edits;
 mod events;
 mod filter;
 mod fresh;
@@ -9,16 +10,18 @@ mod intake;
 mod snapshot;
 mod task;
 mod transform;
+mod undecodable;
 mod update;
 mod watches;
 
 pub use builder::CacheBuilder;
 pub use events::CacheEvent;
 pub use filter::ChangeFilter;
-pub(crate) use hook::{Hook, Offer, Share};
+pub(crate) use hook::{Hook, Share};
 use snapshot::find;
 pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
 pub use transform::strip_managed_fields;
+pub(crate) use undecodable::find_selectable;
 pub(crate) use update::{Changed, Update};
 
 use crate::{
@@ -26,7 +29,7 @@ use crate::{
     object::Watchable,
     observe::{Health, Stats},
     query::{Index, Query},
-    watch::{Status, Watches},
+    watch::{Coverage, Status, Watches},
 };
 use futures::{Stream, StreamExt, channel::oneshot, future::ready};
 use intake::Command;
@@ -38,6 +41,7 @@ use std::{
     hash::Hash,
     sync::{Arc, OnceLock},
 };
+use undecodable::Undecodables;
 use update::{Objects, updates, with_sizes};
 
 /// The objects of one kind, kept current by one or more watches and read without a lock.
@@ -68,6 +72,7 @@ pub struct Cache<K: Watchable> {
 
 struct Handle<K: Watchable> {
     objects: Arc<Objects<K>>,
+    undecodables: Arc<Undecodables>,
     /// The task ends when this is dropped.
     watches: Watches<K, Command<K>>,
     /// kube's view of the cache, which all of its controllers share.
@@ -101,7 +106,8 @@ impl<K: Watchable> Cache<K> {
     /// The object with this name. A cluster-scoped object is found under any namespace, such as `""`.
     ///
     /// Before the cache is [ready](Cache::ready), objects that exist may be missing, and so are those of
-    /// a watch that the server refuses. A [tracked read](crate::Reads::get) waits or fails instead.
+    /// a watch that the server refuses. An object that [does not deserialize](Cache::undecodable) is missing or
+    /// outdated. A [tracked read](crate::Reads::get) waits or fails instead.
     #[inline]
     #[must_use]
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
@@ -160,18 +166,43 @@ impl<K: Watchable> Cache<K> {
     /// Whether the cache can be trusted now, and if not, why.
     #[must_use]
     pub fn health(&self) -> Health {
-        self.status().coverage.health()
+        let undecodables = self.undecodables().snapshot();
+        self.coverage().health().with_undecodable(undecodables.iter().map(|(_, object)| &object.error))
+    }
+
+    /// An error for each object that does not deserialize now, in no particular order.
+    ///
+    /// [`Error::object`] gives its name. Untracked reads show its last good state, if it has had one.
+    #[must_use]
+    pub fn undecodable(&self) -> Vec<Error> {
+        self.undecodables().snapshot().iter().map(|(_, object)| object.error.clone()).collect()
     }
 
     /// The cache's sizes and counters.
     #[must_use]
     pub fn stats(&self) -> Stats {
-        with_sizes(self.status().stats(), self.objects())
+        with_sizes(self.status().stats(), self.objects(), self.undecodables())
     }
 
     #[inline]
     pub(crate) fn objects(&self) -> &Objects<K> {
         &self.handle.objects
+    }
+
+    pub(crate) fn undecodables(&self) -> &Undecodables {
+        &self.handle.undecodables
+    }
+
+    /// Fails if the object under `key`, or under its name alone, does not deserialize.
+    pub(crate) fn check_decodes(&self, key: KeyRef<'_>) -> Result<(), Error> {
+        let error = self
+            .undecodables()
+            .read(|all| Some(key.candidates().find_map(|key| all.get(&key))?.error.clone()));
+        error.map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn coverage(&self) -> &Coverage<K> {
+        &self.status().coverage
     }
 
     fn status(&self) -> &Arc<Status<K>> {

@@ -39,7 +39,6 @@ impl<K: Watchable> Drop for Task<K> {
         }
         // In this order: a subscriber that meets the end looks for the reason.
         supervisor.status.coverage.mark_stopped(error);
-        supervisor.consumer.objects.close();
-        supervisor.export();
+        supervisor.consumer.objects().close();
     }
 }

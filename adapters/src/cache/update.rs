@@ -1,5 +1,6 @@
 //! A cache's table, and what it tells its subscribers.
 
+use super::undecodable::{Undecodables, Upset};
 use crate::{
     error::Error,
     object::Watchable,
@@ -25,6 +26,7 @@ pub(crate) enum Update<K> {
     Initial(Contents<K>),
     Resync(Contents<K>),
     Changed(Changed<K>),
+    Upset(Arc<Upset>),
     Notice(Notice),
     /// Always last.
     Stopped(Error),
@@ -54,6 +56,11 @@ pub(super) fn updates<K: Watchable>(
     updates.chain(reason)
 }
 
-pub(super) fn with_sizes<K>(counted: Stats, objects: &Objects<K>) -> Stats {
-    Stats { objects: objects.len(), subscriber_lag: objects.max_lag(), ..counted }
+pub(super) fn with_sizes<K>(counted: Stats, objects: &Objects<K>, undecodables: &Undecodables) -> Stats {
+    Stats {
+        objects: objects.len(),
+        undecodable: undecodables.len(),
+        subscriber_lag: objects.max_lag(),
+        ..counted
+    }
 }

@@ -4,7 +4,7 @@ use super::Cache;
 use crate::{
     error::{Error, ErrorKind},
     object::Watchable,
-    watch::{Readiness, Server, WatchId},
+    watch::{Server, WatchId},
 };
 use kube::Api;
 use kube_runtime::watcher;
@@ -14,6 +14,7 @@ impl<K: Watchable> Cache<K> {
     /// Adds a watch of another namespace or selector in the same cluster.
     ///
     /// Each watch lists and fails on its own. An object that several cover stays until all have lost it.
+    /// An `api` for another resource brings nothing, and health reports [`ErrorKind::WrongKind`].
     ///
     /// ```
     /// # use k8s_openapi::api::core::v1::Secret;
@@ -44,25 +45,18 @@ impl<K: Watchable> Cache<K> {
     /// # }
     /// ```
     pub fn relist(&self) {
-        self.status().coverage.watches().values().for_each(|watch| watch.relist());
+        self.coverage().watches().values().for_each(|watch| watch.relist());
     }
 
     /// Waits until every watch added so far has listed.
     ///
-    /// A watch that the server refuses (forbidden, not found or undecodable) is not waited for once
+    /// A watch that the server refuses (forbidden, not found or rejected) is not waited for once
     /// another has listed; [`Cache::health`] names it. Otherwise failing watches are retried for ever.
     ///
     /// # Errors
     /// [`ErrorKind::Stopped`] if the cache has stopped.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.status()
-            .coverage
-            .wait_for(None, |readiness| match readiness {
-                Readiness::Ready => Some(Ok(())),
-                Readiness::Stopped(error) => Some(Err(error)),
-                Readiness::Pending | Readiness::Refused(_) => None,
-            })
-            .await
+        self.coverage().ready().await
     }
 
     /// As [`Cache::ready`], but gives up after `patience`. Use it at start-up to fail on missing RBAC.
@@ -73,19 +67,7 @@ impl<K: Watchable> Cache<K> {
         tokio::time::timeout(patience, self.ready()).await.unwrap_or_else(|_| {
             let still_listing =
                 || Error::new(ErrorKind::TimedOut, self.name(), format!("not ready within {patience:?}"));
-            Err(self.health().errors().first().cloned().unwrap_or_else(still_listing))
+            Err(self.coverage().health().errors().first().cloned().unwrap_or_else(still_listing))
         })
-    }
-
-    /// Waits until `namespace` can be read, or is known not to be readable.
-    pub(crate) async fn readable(&self, namespace: Option<&str>) -> Result<(), Error> {
-        self.status()
-            .coverage
-            .wait_for(namespace, |readiness| match readiness {
-                Readiness::Ready => Some(Ok(())),
-                Readiness::Stopped(error) | Readiness::Refused(error) => Some(Err(error)),
-                Readiness::Pending => None,
-            })
-            .await
     }
 }

@@ -1,6 +1,6 @@
 //! Joins a builder's sources into kube's `Controller`.
 
-use super::{ControllerBuilder, store::StoreHook};
+use super::{ControllerBuilder, store::StoreHook, wait_until_ready};
 use crate::{
     cache::{Cache, Update},
     error::Error,
@@ -67,17 +67,31 @@ fn last_error<K>(
 /// Waits for every cache, and subscribes to the inputs before anything is reconciled.
 async fn open<K: Watchable>(builder: ControllerBuilder<K>) -> Result<BoxStream<'static, Trigger>, Error> {
     let ControllerBuilder { cache, inputs, tracker, tracked } = builder;
-    let (inputs, ()) = try_join(try_join_all(inputs), cache.ready()).await?;
+    let (inputs, ()) = try_join(try_join_all(inputs), wait_until_ready(cache.name(), &cache)).await?;
     cache.activate_hook().await?;
     let fixed = inputs.into_iter().chain([own_triggers(&cache, tracker.clone())]);
-    let tracked = tracked.map(|Ok(triggers)| triggers.0);
-    let name = Arc::clone(cache.name());
+    let tracked = tracked.into_stream().map(|triggers| triggers.0);
+    let edges = EdgesGauge(Arc::clone(cache.name()));
     let exports = export::ticks().filter_map(move |()| {
-        export::edges(&name, tracker.edges());
+        edges.set(tracker.edges());
         ready(None)
     });
     let sources = stream::iter(fixed.map(|triggers| triggers.0).chain([exports.boxed()])).chain(tracked);
     Ok(sources.flatten_unordered(None).boxed())
+}
+
+struct EdgesGauge(Arc<str>);
+
+impl EdgesGauge {
+    fn set(&self, edges: usize) {
+        export::edges(&self.0, edges);
+    }
+}
+
+impl Drop for EdgesGauge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
 }
 
 fn own_triggers<K: Watchable>(cache: &Cache<K>, tracker: Tracker<K>) -> Triggers {
@@ -85,6 +99,8 @@ fn own_triggers<K: Watchable>(cache: &Cache<K>, tracker: Tracker<K>) -> Triggers
         tracker.on_owner_update(&update);
         ready(match update {
             Update::Initial(_) => Some(Trigger::Everything),
+            // Whatever the filter says of the mended object, its requeues were lost while it was bad.
+            Update::Upset(upset) => Some(Trigger::Objects(vec![upset.key.clone()])),
             other => Trigger::for_update(other, |changed| {
                 changed.new_value().iter().map(|_| changed.key().clone()).collect()
             }),
@@ -94,20 +110,22 @@ fn own_triggers<K: Watchable>(cache: &Cache<K>, tracker: Tracker<K>) -> Triggers
 }
 
 /// Names each object as the cache does. Otherwise a cluster-scoped one that is triggered with a
-/// namespace would be reconciled twice at once. An absent one triggers itself when it appears.
+/// namespace would be reconciled twice at once. An absent or undecodable one triggers itself later.
 fn resolve<K: Watchable>(cache: &Cache<K>, trigger: Trigger) -> (Vec<ObjectKey>, Vec<ObjectRef<K>>) {
     let request = |(key, object): (&ObjectKey, &Arc<K>)| {
         let mut reference = ObjectRef::new_with(key.as_key_ref().name, cache.dyntype().clone());
         reference.namespace.clone_from(&object.meta().namespace);
         (key.clone(), reference)
     };
+    let undecodables = cache.undecodables().snapshot();
+    let decodes = |(key, _): &(&ObjectKey, &Arc<K>)| undecodables.get(*key).is_none();
     cache.objects().read(|contents| match trigger {
         Trigger::Objects(keys) => {
             let find =
                 |key: &ObjectKey| key.as_key_ref().candidates().find_map(|key| contents.get_key_value(&key));
-            keys.iter().filter_map(find).map(request).unzip()
+            keys.iter().filter_map(find).filter(decodes).map(request).unzip()
         }
-        Trigger::Everything => contents.iter().map(request).unzip(),
+        Trigger::Everything => contents.iter().filter(decodes).map(request).unzip(),
         Trigger::Stop(_) => Default::default(),
     })
 }

@@ -7,7 +7,7 @@ use crate::{
     cache::Cache,
     error::Error,
     object::Watchable,
-    reads::{Tracker, Trigger, Triggers},
+    reads::{Inlet, Tracker, Trigger, Triggers},
 };
 use futures::{
     FutureExt, StreamExt,
@@ -16,24 +16,47 @@ use futures::{
 use kube_lockfree_core::{
     EventSource,
     ledger::{KeyRef, ObjectKey},
-    source::{self, Receiver},
 };
 use kube_runtime::{Controller, reflector::ObjectRef};
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
+
+/// How often a controller that is held back says so.
+const REMINDER_PERIOD: Duration = Duration::from_secs(30);
 
 impl<K: Watchable> Cache<K> {
     /// Sets up a kube-runtime [`Controller`] that reconciles this cache's objects.
     pub fn controller(&self) -> ControllerBuilder<K> {
-        let (to_controller, tracked) = source::channel("tracked caches", usize::MAX);
-        let tracker = Tracker::new(self.clone(), to_controller);
-        ControllerBuilder { cache: self.clone(), inputs: Vec::new(), tracker, tracked }
+        Tracker::new(self.clone()).controller()
+    }
+}
+
+impl<K: Watchable> Tracker<K> {
+    /// Sets up a new controller for the same cache, which takes this tracker over.
+    ///
+    /// Use it to rebuild a controller that has ended, and keep the context that holds its tracker. The new one
+    /// begins by reconciling every object. End the old one first: it is told of no cache that is first read later.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::apps::v1::Deployment;
+    /// # use kube::runtime::Controller;
+    /// # use kube_lockfree::Tracker;
+    /// fn rebuild(tracker: &Tracker<Deployment>) -> Controller<Deployment> {
+    ///     tracker.controller().build()
+    /// }
+    /// ```
+    pub fn controller(&self) -> ControllerBuilder<K> {
+        let (cache, tracked) = (self.owners.clone(), self.attach());
+        ControllerBuilder { cache, inputs: Vec::new(), tracker: self.clone(), tracked }
     }
 }
 
 /// Says what triggers a [`Controller`], from [`Cache::controller`].
 ///
 /// Nothing is reconciled until every cache named here is ready, and each trigger comes after its cache
-/// shows the change. If one of the caches stops, the controller yields a `QueueError` and shuts down.
+/// shows the change. Until then the controller logs, every 30 s, which cache it waits for and why. An object that
+/// does not deserialize is not reconciled until it is mended.
+///
+/// If one of the caches stops, the controller yields a `QueueError` and shuts down.
 /// Other watch errors are logged and shown by [`Cache::health`], and hold up no trigger.
 ///
 /// ```
@@ -54,7 +77,7 @@ pub struct ControllerBuilder<K: Watchable> {
     /// Each resolves once its cache is ready and subscribed to.
     inputs: Vec<BoxFuture<'static, Result<Triggers, Error>>>,
     tracker: Tracker<K>,
-    tracked: Receiver<Triggers>,
+    tracked: Inlet,
 }
 
 impl<K: Watchable> ControllerBuilder<K> {
@@ -133,9 +156,9 @@ impl<K: Watchable> ControllerBuilder<K> {
         cache: &Cache<Input>,
         concerned_by: impl Fn(&Input) -> Vec<ObjectKey> + Send + 'static,
     ) -> Self {
-        let cache = cache.clone();
+        let (cache, controller) = (cache.clone(), Arc::clone(self.cache.name()));
         let open = async move {
-            cache.ready().await?;
+            wait_until_ready(&controller, &cache).await?;
             let triggers = cache.filtered_updates().filter_map(move |update| {
                 ready(Trigger::for_update(update, |changed| {
                     let sides = changed.old_value().into_iter().chain(changed.new_value());
@@ -146,6 +169,21 @@ impl<K: Watchable> ControllerBuilder<K> {
         };
         self.inputs.push(open.boxed());
         self
+    }
+}
+
+async fn wait_until_ready<K: Watchable>(controller: &str, cache: &Cache<K>) -> Result<(), Error> {
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(REMINDER_PERIOD, cache.ready()).await {
+            return outcome;
+        }
+        let health = cache.health();
+        let reason = if health.errors().is_empty() {
+            "its first list is not complete".into()
+        } else {
+            health.to_string()
+        };
+        tracing::warn!(source = controller, waits_for = %cache, reason, "the controller is held back");
     }
 }
 

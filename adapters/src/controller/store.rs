@@ -4,35 +4,27 @@
 //! The store is ready only once it is active, and its readiness is what lets kube reconcile.
 
 use crate::{
-    cache::{Hook, Offer, Share},
-    object::{Named, Watchable, key_of},
-    watch::WatchId,
+    cache::{Hook, Share},
+    object::{Watchable, key_of},
 };
-use kube_lockfree_core::ledger::{Incoming, KeyRef, ObjectKey, Record};
+use kube_lockfree_core::ledger::KeyRef;
 use kube_runtime::{
     reflector::{ObjectRef, Store, store::Writer},
     watcher::Event,
 };
 use std::{mem, sync::Arc};
 
-enum Stage {
-    Idle,
-    /// This watch's first list is staged in the writer, where no object can be reached until it is complete.
-    Collecting(WatchId, Vec<ObjectKey>),
-    Active,
-}
-
 pub(super) struct StoreHook<K: Watchable> {
     writer: Writer<K>,
     pub(super) store: Store<K>,
     dyntype: K::DynamicType,
-    stage: Stage,
+    is_active: bool,
 }
 
 impl<K: Watchable> StoreHook<K> {
     pub(super) fn new(dyntype: K::DynamicType) -> Self {
         let writer = Writer::new(dyntype.clone());
-        Self { store: writer.as_reader(), writer, dyntype, stage: Stage::Idle }
+        Self { store: writer.as_reader(), writer, dyntype, is_active: false }
     }
 
     fn reference(&self, key: KeyRef<'_>) -> ObjectRef<K> {
@@ -55,19 +47,29 @@ impl<K: Watchable> StoreHook<K> {
 
 impl<K: Watchable> Hook<K> for StoreHook<K> {
     fn is_active(&self) -> bool {
-        matches!(self.stage, Stage::Active)
+        self.is_active
     }
 
     fn show(&mut self, object: Arc<K>) -> Arc<K> {
         self.share(object, || ())
     }
 
-    fn hide(&mut self, object: &K) {
-        self.writer.apply_watcher_event(&Event::Delete(object.clone()));
+    fn hide(&mut self, key: KeyRef<'_>) {
+        if let Some(object) = self.get(key) {
+            self.writer.apply_watcher_event(&Event::Delete(K::clone(&object)));
+        }
+    }
+
+    fn stage(&mut self, object: K) {
+        self.writer.apply_watcher_event(&Event::InitApply(object));
+    }
+
+    fn discard_staged(&mut self) {
+        self.writer.apply_watcher_event(&Event::Init);
     }
 
     fn activate(&mut self, share_all: &mut dyn FnMut(Share<'_, K>)) {
-        if !matches!(mem::replace(&mut self.stage, Stage::Active), Stage::Active) {
+        if !mem::replace(&mut self.is_active, true) {
             self.writer.apply_watcher_event(&Event::InitDone);
         }
         // Each original is freed just before the writer's next clone. glibc then reuses its blocks at once,
@@ -76,36 +78,8 @@ impl<K: Watchable> Hook<K> for StoreHook<K> {
         share_all(&mut |object| self.share(Arc::clone(&object), || previous = Some(object)));
     }
 
-    fn claim_first_list(&mut self, watch: WatchId) {
-        if matches!(self.stage, Stage::Idle) {
-            self.stage = Stage::Collecting(watch, Vec::new());
-        }
-    }
-
-    fn offer(&mut self, watch: WatchId, record: Record<Named<K>>, prepare: &dyn Fn(K) -> K) -> Offer<K> {
-        let keys = match &mut self.stage {
-            Stage::Collecting(claimed, keys) if *claimed == watch => keys,
-            _ => return Offer::Declined(record),
-        };
-        match record {
-            Record::InitApply(object) => {
-                keys.push(object.key().into());
-                self.writer.apply_watcher_event(&Event::InitApply(prepare(object.0)));
-                return Offer::Kept;
-            }
-            Record::InitDone => {
-                let keys = mem::take(keys);
-                self.stage = Stage::Active;
-                self.writer.apply_watcher_event(&Event::InitDone);
-                let stored = |key: ObjectKey| self.store.get(&self.reference(key.as_key_ref()));
-                return Offer::Returned(keys.into_iter().filter_map(stored).collect());
-            }
-            Record::Apply(_) | Record::Delete(_) => return Offer::Declined(record),
-            Record::Init => keys.clear(),
-            // The cache may now become ready without this watch, and activate the store in the middle of a list.
-            Record::Interrupted | Record::Rewound => self.stage = Stage::Idle,
-        }
-        self.writer.apply_watcher_event(&Event::Init);
-        Offer::Declined(record)
+    fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>> {
+        // The store falls back to the name alone.
+        self.store.get(&self.reference(key)).filter(|object| key_of(&**object) == Some(key))
     }
 }

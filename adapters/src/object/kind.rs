@@ -29,21 +29,21 @@ pub(crate) fn scope_of<K: Watchable>(dyntype: &K::DynamicType) -> Scope {
     Scope::new(&K::group(dyntype), &K::kind(dyntype))
 }
 
-struct KindFix<K> {
+pub(super) struct KindFix<K> {
     types: TypeMeta,
     /// No trait reaches the `types` of a `PartialObjectMeta<_>`, so its metadata moves into a copy of this.
     blank: Option<K>,
 }
 
 impl<K: Watchable> KindFix<K> {
-    fn new(dyntype: &K::DynamicType) -> Self {
+    pub(super) fn new(dyntype: &K::DynamicType) -> Self {
         let types = TypeMeta { api_version: K::api_version(dyntype).into(), kind: K::kind(dyntype).into() };
         let blank =
             serde_json::json!({ "apiVersion": types.api_version, "kind": types.kind, "metadata": {} });
         Self { blank: K::metadata_api().then(|| serde_json::from_value(blank).ok()).flatten(), types }
     }
 
-    fn apply(&self, object: &mut K) {
+    pub(super) fn apply(&self, object: &mut K) {
         if let Some(blank) = &self.blank {
             let meta = std::mem::take(object.meta_mut());
             object.clone_from(blank);

@@ -1,12 +1,18 @@
 //! Translates a kube object into what the core knows of it: a key, an identity and terms.
 
+mod arrival;
 mod identity;
 mod kind;
+mod raw;
+mod stored;
 mod terms;
 
-pub(crate) use identity::{Brief, Named, Stored, identity_of, key_of, record_of, version_of};
+pub(crate) use arrival::{Arrival, Decoder, Undecodable, record_of};
+pub(crate) use identity::{Brief, identity_of, key_of, version_of};
 pub use kind::restore_kind;
 pub(crate) use kind::scope_of;
+pub(crate) use raw::Raw;
+pub(crate) use stored::{Fingerprint, Stored};
 pub(crate) use terms::{Fact, built_in_terms};
 
 use serde::de::DeserializeOwned;

@@ -9,6 +9,8 @@ pub(crate) enum Fact<'a> {
     OwnedBy(&'a str),
     Label(&'a str, &'a str),
     HasLabel(&'a str),
+    /// Only of undecodable objects: in this namespace, or for `None` in any.
+    UnknownLabelsAndOwners(Option<&'a str>),
 }
 
 impl Fact<'_> {

@@ -21,24 +21,24 @@ mod enabled {
         stream::repeat(()).then(|()| tokio::time::sleep(PERIOD)).boxed()
     }
 
-    pub(crate) fn watches(name: &Arc<str>, stats: &Stats) {
+    /// Counters rise by what is new since `last`, so that they go on where an earlier cache of this name left off.
+    pub(crate) fn watches(name: &Arc<str>, last: &Stats, stats: &Stats, is_ready: bool) {
         let labels = [("source", Arc::clone(name))];
+        gauge!("kube_lockfree_ready", &labels).set(u8::from(is_ready));
         gauge!("kube_lockfree_objects", &labels).set(stats.objects as f64);
+        gauge!("kube_lockfree_undecodable_objects", &labels).set(stats.undecodable as f64);
         gauge!("kube_lockfree_watches", &labels).set(stats.watches as f64);
         gauge!("kube_lockfree_subscriber_lag", &labels).set(stats.subscriber_lag as f64);
-        counter!("kube_lockfree_events_total", &labels).absolute(stats.events);
-        counter!("kube_lockfree_duplicates_total", &labels).absolute(stats.duplicates);
-        counter!("kube_lockfree_relists_total", &labels).absolute(stats.relists);
-        counter!("kube_lockfree_errors_total", &labels).absolute(stats.errors);
-        if let Some(Ok(since_epoch)) =
-            stats.last_contact.map(|time| time.duration_since(SystemTime::UNIX_EPOCH))
-        {
-            gauge!("kube_lockfree_last_contact_timestamp_seconds", &labels).set(since_epoch);
+        counter!("kube_lockfree_events_total", &labels).increment(stats.events - last.events);
+        counter!("kube_lockfree_duplicates_total", &labels).increment(stats.duplicates - last.duplicates);
+        counter!("kube_lockfree_relists_total", &labels).increment(stats.relists - last.relists);
+        counter!("kube_lockfree_errors_total", &labels).increment(stats.errors - last.errors);
+        let since_epoch = |time: Option<SystemTime>| time?.duration_since(SystemTime::UNIX_EPOCH).ok();
+        gauge!("kube_lockfree_stale_since_timestamp_seconds", &labels)
+            .set(since_epoch(stats.stale_since).unwrap_or_default());
+        if let Some(last_contact) = since_epoch(stats.last_contact) {
+            gauge!("kube_lockfree_last_contact_timestamp_seconds", &labels).set(last_contact);
         }
-    }
-
-    pub(crate) fn readiness(name: &Arc<str>, is_ready: bool) {
-        gauge!("kube_lockfree_ready", "source" => Arc::clone(name)).set(u8::from(is_ready));
     }
 
     pub(crate) fn edges(name: &Arc<str>, edges: usize) {
@@ -56,9 +56,7 @@ mod disabled {
         stream::pending().boxed()
     }
 
-    pub(crate) fn watches(_: &Arc<str>, _: &Stats) {}
-
-    pub(crate) fn readiness(_: &Arc<str>, _: bool) {}
+    pub(crate) fn watches(_: &Arc<str>, _: &Stats, _: &Stats, _: bool) {}
 
     pub(crate) fn edges(_: &Arc<str>, _: usize) {}
 }

@@ -3,7 +3,8 @@
 use crate::error::Error;
 use std::fmt;
 
-/// Whether a cache can be trusted, with the current error of each failing watch.
+/// Whether a cache can be trusted, with the current error of each failing watch, and of up to 10 objects
+/// that do not deserialize.
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::Secret;
@@ -16,9 +17,9 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Health {
-    /// Every watch has listed and works.
+    /// Every watch has listed and works, and every object deserializes.
     Healthy,
-    /// Some watches fail, and the rest are current.
+    /// Some watches fail, or some objects do not deserialize. The rest is current.
     Degraded(Vec<Error>),
     /// The cache is not [ready](crate::Cache::ready): a watch has yet to list.
     Starting(Vec<Error>),
@@ -28,7 +29,21 @@ pub enum Health {
     Stopped(Error),
 }
 
+const MOST_OBJECTS_NAMED: usize = 10;
+
 impl Health {
+    /// Adds the errors of the objects that do not deserialize.
+    pub(crate) fn with_undecodable<'a>(mut self, objects: impl Iterator<Item = &'a Error>) -> Self {
+        let mut objects = Vec::from_iter(objects.take(MOST_OBJECTS_NAMED).cloned());
+        objects.sort_by(|a, b| a.object().cmp(&b.object()));
+        match &mut self {
+            Self::Healthy if !objects.is_empty() => return Self::Degraded(objects),
+            Self::Degraded(errors) | Self::Starting(errors) | Self::Stale(errors) => errors.extend(objects),
+            Self::Healthy | Self::Stopped(_) => {}
+        }
+        self
+    }
+
     /// Whether a readiness probe should pass: the cache is healthy or degraded.
     #[must_use]
     pub fn is_ready(&self) -> bool {

@@ -14,6 +14,8 @@ use std::{
 pub struct Stats {
     /// Objects known now.
     pub objects: usize,
+    /// Objects that do not deserialize now. Those that never did are not among a cache's `objects`.
+    pub undecodable: usize,
     /// Watches running now.
     pub watches: usize,
     /// Objects received, in events and in lists.
@@ -26,8 +28,10 @@ pub struct Stats {
     pub errors: u64,
     /// Changes that the slowest subscriber or controller has yet to collect.
     pub subscriber_lag: usize,
-    /// When the server last sent an object, completed a list or answered a rewind check.
+    /// When the server last accepted a watch, sent anything on one, completed a list or answered a rewind check.
     pub last_contact: Option<SystemTime>,
+    /// Since when some watch has not been known to be current. `None` while all have listed and work.
+    pub stale_since: Option<SystemTime>,
     /// The latest error, even if its watch has recovered since.
     pub last_error: Option<Error>,
 }

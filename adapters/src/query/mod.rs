@@ -2,6 +2,7 @@
 
 mod condition;
 
+use crate::object::Undecodable;
 use condition::Condition;
 use kube::{Resource, core::Selector};
 use kube_lockfree_core::table;
@@ -44,12 +45,13 @@ pub struct Query<K> {
     conditions: Vec<Condition>,
     /// The terms of the conditions, and the keys in the user's indexes.
     pub(crate) lookups: table::Query<Arc<K>>,
+    pub(crate) skips_undecodable: bool,
 }
 
 impl<K> Query<K> {
     /// Every object.
     pub fn all() -> Self {
-        Self { conditions: Vec::new(), lookups: table::Query::all() }
+        Self { conditions: Vec::new(), lookups: table::Query::all(), skips_undecodable: false }
     }
 
     /// Only those in `namespace`.
@@ -74,6 +76,28 @@ impl<K> Query<K> {
         Key: Hash + Eq + Send + Sync + 'static,
     {
         Self { lookups: self.lookups.indexed(&index.index, key), ..self }
+    }
+
+    /// Makes a [tracked list](crate::Reads::list) leave out the objects that do not deserialize, and not fail.
+    ///
+    /// Use it only where taking such an object for absent does no harm. Untracked lists are not affected.
+    pub fn skip_undecodable(self) -> Self {
+        Self { skips_undecodable: true, ..self }
+    }
+
+    /// The lookups that metadata alone can answer, for rows of any type.
+    pub(crate) fn built_in_lookups<V>(&self) -> table::Query<V> {
+        self.conditions
+            .iter()
+            .filter_map(Condition::terms)
+            .fold(table::Query::all(), table::Query::with_built_in)
+    }
+
+    /// Whether what is known of an object meets the conditions.
+    pub(crate) fn may_admit(&self, object: &Undecodable) -> bool {
+        let can_tell =
+            |it: &&Condition| object.has_labels_and_owners || matches!(it, Condition::Namespace(_));
+        self.conditions.iter().filter(can_tell).all(|condition| condition.matches(&object.meta))
     }
 
     fn with(mut self, condition: Condition) -> Self {
@@ -113,7 +137,7 @@ fn meets(conditions: &[Condition], object: &impl Resource) -> bool {
 
 impl<K> Clone for Query<K> {
     fn clone(&self) -> Self {
-        Self { conditions: self.conditions.clone(), lookups: self.lookups.clone() }
+        Self { conditions: self.conditions.clone(), lookups: self.lookups.clone(), ..*self }
     }
 }
 

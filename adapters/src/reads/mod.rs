@@ -6,5 +6,6 @@ mod tracker;
 mod trigger;
 
 pub use reconcile::Reads;
+pub(crate) use subscriptions::Inlet;
 pub use tracker::Tracker;
 pub(crate) use trigger::{Trigger, Triggers};

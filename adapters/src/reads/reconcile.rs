@@ -1,17 +1,24 @@
 //! One reconcile's reads.
 
-use super::subscriptions::{Subscriptions, coverage_term};
-use crate::{cache::Cache, error::Error, object::Watchable, query::Query};
+use super::subscriptions::{Subscriptions, topic};
+use crate::{
+    cache::{Cache, find_selectable},
+    error::Error,
+    object::Watchable,
+    query::Query,
+    watch::Readers,
+};
 use kube_lockfree_core::{
     dependency,
     ledger::{KeyRef, ObjectKey},
 };
-use std::{fmt, sync::Arc};
+use std::{collections::HashSet, fmt, sync::Arc, task::Poll};
 
 /// The reads of one reconcile, from [`Tracker::begin`](crate::Tracker::begin).
 ///
 /// Each read becomes a dependency before it happens, so no update can slip between the two. A reconcile
-/// that fails, panics or is cancelled keeps both its new dependencies and its earlier ones.
+/// that fails, panics or is cancelled keeps both its new dependencies and its earlier ones. Reads may run
+/// concurrently, say in `join!`.
 #[must_use = "read through it, then call `finish`"]
 pub struct Reads<K: Watchable> {
     reads: dependency::Reads<ObjectKey>,
@@ -37,59 +44,87 @@ impl<K: Watchable> Reads<K> {
 
     /// Reads an object as [`Cache::get`] does, and depends on it, even if it does not exist.
     ///
-    /// It waits only while a watch that covers `namespace` has yet to list.
+    /// It waits only while a watch that covers `namespace` has yet to list, and that list makes progress.
     ///
     /// # Errors
-    /// If the cache has stopped, or the server refuses every watch that covers `namespace`, so that
-    /// `None` would be a guess. The reconcile is triggered again once such a watch lists.
+    /// Whenever an answer would be a guess. The reconcile is triggered again once there is an answer.
+    ///
+    /// - [`Undecodable`](crate::ErrorKind::Undecodable): the object does not deserialize.
+    /// - [`Unwatched`](crate::ErrorKind::Unwatched): no watch covers `namespace`.
+    /// - A watch's own error: the server refuses every first list that covers `namespace`, such a list has made
+    ///   no progress for 50 s, or the server has kept refusing a watch that had listed for 15 s.
+    /// - [`Stale`](crate::ErrorKind::Stale): the [staleness limit](crate::CacheBuilder::staleness_limit) has passed.
+    /// - [`Stopped`](crate::ErrorKind::Stopped): the cache has stopped, and the controller will too.
     pub async fn get<Input: Watchable>(
         &self,
         cache: &Cache<Input>,
         namespace: &str,
         name: &str,
     ) -> Result<Option<Arc<Input>>, Error> {
-        self.prepare(cache, Some(namespace).filter(|namespace| !namespace.is_empty())).await?;
+        self.prepare(cache, Some(namespace)).await?;
         let key = KeyRef { namespace, name };
-        Ok(key.candidates().find_map(|key| self.reads.get(cache.objects(), &key)))
+        let object = key.candidates().find_map(|key| self.reads.get(cache.objects(), &key));
+        cache.check_decodes(key).map(|()| object)
     }
 
     /// Lists objects as [`Cache::list`] does, and depends on the result.
     ///
     /// # Errors
     /// As for [`Reads::get`]. A query across namespaces leaves out those that the server refuses.
+    ///
+    /// It fails on an object that does not deserialize, unless its namespace, labels or owners rule it out, or
+    /// the query [skips such objects](Query::skip_undecodable).
     pub async fn list<Input: Watchable>(
         &self,
         cache: &Cache<Input>,
         query: &Query<Input>,
     ) -> Result<Vec<Arc<Input>>, Error> {
-        self.prepare(cache, query.namespace()).await?;
-        Ok(self.reads.select(cache.objects(), &query.whole()).into_iter().map(|(_, object)| object).collect())
+        let left_out = self.prepare(cache, query.namespace()).await?;
+        let is_wanted =
+            |key: &ObjectKey| left_out.is_empty() || !left_out.contains(key.as_key_ref().namespace);
+        let rows = self.reads.select(cache.objects(), &query.whole());
+        cache.undecodables().read(|undecodables| {
+            if !query.skips_undecodable
+                && let Some(object) = find_selectable(undecodables, query, is_wanted)
+            {
+                return Err(object.error.clone());
+            }
+            let current =
+                rows.into_iter().filter(|(key, _)| is_wanted(key) && undecodables.get(key).is_none());
+            Ok(current.map(|(_, object)| object).collect())
+        })
     }
 
-    /// Says that the reconcile has made its last read, and drops the dependencies that it no longer read.
+    /// Says that these reads are complete, and drops the dependencies that the owner no longer reads.
     ///
-    /// It is safe to call before a write that may fail: all that this reconcile read stays a dependency.
-    /// Without this call old dependencies stay until the owner is deleted. That costs needless
-    /// reconciles, but never a missed one.
+    /// Those are the ones that nothing has read since this crate last asked for the owner to be reconciled. So
+    /// the reads of another `Reads` in the same reconcile stay, and it is safe to call before a write that may
+    /// fail. Without this call old dependencies stay until the owner is deleted. That costs needless reconciles,
+    /// but never a missed one.
     pub fn finish(self) {
         // A field cannot be moved out of a type that has `Drop`.
         self.subscriptions.dependencies.join(self.key.clone()).finish();
     }
 
+    /// Waits until `namespace` can be read, and returns the namespaces to leave out.
     async fn prepare<Input: Watchable>(
         &self,
         cache: &Cache<Input>,
         namespace: Option<&str>,
-    ) -> Result<(), Error> {
-        let is_readable = cache.readable(namespace).await.is_ok();
-        self.subscriptions.add(cache);
-        if is_readable {
-            return Ok(());
+    ) -> Result<HashSet<String>, Error> {
+        let namespace = namespace.filter(|namespace| !namespace.is_empty());
+        loop {
+            let were_answered = cache.coverage().verdict(namespace).await.is_ok();
+            self.subscriptions.add(cache);
+            // The verdict is a read too: register, then look again.
+            let readers = [Readers::In { namespace, were_answered }, Readers::Anywhere { were_answered }];
+            let [own, group] = readers.map(|readers| topic(cache.objects().term_space(), &readers));
+            self.reads.depend_on(own, group);
+            match cache.coverage().verdict_now(namespace) {
+                Poll::Ready(verdict) if verdict.is_ok() == were_answered => return verdict,
+                _ => {}
+            }
         }
-        // A refusal is a read too: register, then look again.
-        let term = coverage_term(cache.objects().term_space());
-        self.reads.depend_on(term, term);
-        cache.readable(namespace).await
     }
 }
 

@@ -1,11 +1,14 @@
 //! Turns what reconciles read into what triggers them.
 
-use super::{reconcile::Reads, subscriptions::Subscriptions, trigger::Triggers};
+use super::{
+    reconcile::Reads,
+    subscriptions::{Inlet, Subscriptions},
+};
 use crate::{
     cache::{Cache, Update},
     object::{Watchable, key_of},
 };
-use kube_lockfree_core::{ledger::ObjectKey, source::Sender};
+use kube_lockfree_core::ledger::ObjectKey;
 use std::fmt;
 
 /// Makes each reconcile depend on what it reads, from [`ControllerBuilder::tracker`].
@@ -13,6 +16,9 @@ use std::fmt;
 /// There is nothing to wire up: the first read of a cache subscribes the controller to it. A reconcile
 /// is triggered again when an object that it read changes, appears or goes, and when an object enters,
 /// changes within or leaves a list that it made. Clones are handles to the same tracker.
+///
+/// A tracker serves one controller. If that one's builder is dropped, or the controller ends, reads trigger
+/// nothing, and an error is logged. [`Tracker::controller`] gives it a new controller.
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::{Pod, Secret, Service};
@@ -39,19 +45,25 @@ use std::fmt;
 /// [`ControllerBuilder::tracker`]: crate::ControllerBuilder::tracker
 #[derive(Clone)]
 pub struct Tracker<K: Watchable> {
-    owners: Cache<K>,
+    pub(crate) owners: Cache<K>,
     subscriptions: Subscriptions,
 }
 
 impl<K: Watchable> Tracker<K> {
-    pub(crate) fn new(owners: Cache<K>, to_controller: Sender<Triggers>) -> Self {
-        Self { owners, subscriptions: Subscriptions::new(to_controller) }
+    pub(crate) fn new(owners: Cache<K>) -> Self {
+        Self { subscriptions: Subscriptions::new(owners.name()), owners }
+    }
+
+    /// From now on, the caches that are read send their triggers to the holder of the result.
+    pub(crate) fn attach(&self) -> Inlet {
+        self.subscriptions.attach()
     }
 
     /// Starts recording what this reconcile of `owner` reads.
     ///
     /// A reconcile may call it more than once, say in each of its helpers. All that it reads counts.
     pub fn begin(&self, owner: &K) -> Reads<K> {
+        self.subscriptions.check_attached();
         let key = key_of(owner).unwrap_or_default();
         // The stored key, if there is one, so that the dependencies share its allocation.
         let stored = self.owners.objects().read(|owners| Some(owners.get_key_value(&key)?.0.clone()));
@@ -77,7 +89,9 @@ impl<K: Watchable> Tracker<K> {
         let dependencies = &self.subscriptions.dependencies;
         match update {
             Update::Changed(changed) if changed.new_value().is_none() => dependencies.forget(changed.key()),
-            Update::Resync(owners) => dependencies.retain(|owner| owners.get(owner).is_some()),
+            Update::Initial(owners) | Update::Resync(owners) => {
+                dependencies.retain(|owner| owners.get(owner).is_some());
+            }
             _ => {}
         }
     }

@@ -26,7 +26,7 @@ impl Trigger {
             Update::Changed(changed) => Some(Self::Objects(concerned_by(&changed))),
             Update::Resync(_) => Some(Self::Everything),
             Update::Stopped(error) => Some(Self::Stop(error)),
-            Update::Initial(_) | Update::Notice(_) => None,
+            Update::Initial(_) | Update::Upset(_) | Update::Notice(_) => None,
         }
     }
 }

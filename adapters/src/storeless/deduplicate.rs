@@ -1,7 +1,10 @@
 //! Reduces a watcher's events to what is news.
 
-use super::sighting::Sighting;
-use crate::{error::Error, object::record_of};
+use super::sighting::{News, Sighting};
+use crate::{
+    error::Error,
+    object::{Arrival, record_of},
+};
 use futures::{Stream, StreamExt, stream};
 use kube::Resource;
 use kube_lockfree_core::{
@@ -40,14 +43,18 @@ where
     let (name, mut ledger) = (scope.to_string(), SharedLedger::new(versions.clone(), scope.clone()));
     let origin: Arc<str> = name.as_str().into();
     let sightings = events.flat_map(move |event| {
-        let (record, error) = match event.map(|event| record_of(event, &origin)) {
+        let (record, error) = match event.map(|event| record_of(event, &origin, Arrival::Decoded)) {
             Ok(Ok(record)) => (Some(record), None),
             Ok(Err(unnamed)) => (None, Some(unnamed)),
             Err(error) => (Some(Record::Interrupted), Some(Error::from_watcher(&origin, &error))),
         };
         let sightings = record.map(|record| {
-            let recorded = ledger.record(&record);
-            Sighting::all_in(record, &scope, recorded)
+            let (outcome, vanished) = ledger.record(&record);
+            let present = match (News::of(outcome), record.into_object()) {
+                (Some(news), Some(Arrival::Decoded(object))) => Some(Sighting::of(news, &scope, object)),
+                _ => None,
+            };
+            present.into_iter().chain(vanished.into_iter().map(Sighting::vanished))
         });
         stream::iter(sightings.into_iter().flatten().map(Ok).chain(error.map(Err)))
     });

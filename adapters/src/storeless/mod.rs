@@ -2,6 +2,7 @@
 
 mod deduplicate;
 mod dynamic;
+mod outbox;
 mod sighting;
 
 pub use deduplicate::deduplicate;

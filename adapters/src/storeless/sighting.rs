@@ -1,10 +1,10 @@
 //! News of one object.
 
-use crate::object::{Named, key_of};
+use crate::object::key_of;
 use kube::Resource;
 use kube_lockfree_core::{
     Observation, Scope, Vanished,
-    ledger::{KeyRef, Outcome, Record},
+    ledger::{KeyRef, Outcome},
 };
 use std::fmt;
 
@@ -20,8 +20,21 @@ pub enum News {
     /// The object was deleted, or left the selector. Overlapping watches each report this, unless the name is
     /// known to have been taken again since.
     Deleted,
-    /// The object went while the watch was disconnected, so only its identity is known.
+    /// The object went while the watch was disconnected, or its last state does not deserialize. So only its
+    /// identity is known.
     Vanished,
+}
+
+impl News {
+    pub(super) fn of(outcome: Outcome) -> Option<Self> {
+        match outcome {
+            Outcome::News(Observation::New) => Some(Self::Added),
+            Outcome::News(Observation::Recreated) => Some(Self::Recreated),
+            Outcome::News(_) => Some(Self::Changed),
+            Outcome::Deleted => Some(Self::Deleted),
+            Outcome::Dropped | Outcome::Listed { .. } | Outcome::Nothing => None,
+        }
+    }
 }
 
 /// News of one object, from a watch that stores none.
@@ -37,22 +50,12 @@ enum Subject<K> {
 }
 
 impl<K: Resource> Sighting<K> {
-    /// The news in a record, given what a ledger made of it.
-    pub(super) fn all_in(
-        record: Record<Named<K>>,
-        scope: &Scope,
-        (outcome, vanished): (Outcome, Vec<Vanished>),
-    ) -> impl Iterator<Item = Self> + use<K> {
-        let news = match outcome {
-            Outcome::News(Observation::New) => Some(News::Added),
-            Outcome::News(Observation::Recreated) => Some(News::Recreated),
-            Outcome::News(_) => Some(News::Changed),
-            Outcome::Deleted => Some(News::Deleted),
-            Outcome::Dropped | Outcome::Listed { .. } | Outcome::Nothing => None,
-        };
-        let present =
-            news.zip(record.into_object()).map(|(news, it)| Subject::Present(news, scope.clone(), it.0));
-        present.into_iter().chain(vanished.into_iter().map(Subject::Vanished)).map(Self)
+    pub(super) fn of(news: News, scope: &Scope, object: K) -> Self {
+        Self(Subject::Present(news, scope.clone(), object))
+    }
+
+    pub(super) fn vanished(object: Vanished) -> Self {
+        Self(Subject::Vanished(object))
     }
 
     /// What happened.

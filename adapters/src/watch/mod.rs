@@ -1,16 +1,27 @@
 //! Turns kube watchers into ledger records and health, for caches and storeless watches alike.
 
+mod connection;
 mod coverage;
+mod deletes;
 mod handle;
+mod info;
+mod own;
 mod rewind;
 mod server;
+mod signal;
+mod standing;
 mod stream;
 mod supervisor;
 mod timer;
+mod watch_set;
+mod wire;
 
-pub use coverage::WatchId;
-pub(crate) use coverage::{Readiness, WatchInfo};
+pub(crate) use coverage::Coverage;
 pub(crate) use handle::{Status, Watches};
-pub(crate) use server::{Events, Server};
-pub(crate) use stream::Periods;
+pub use info::WatchId;
+pub(crate) use info::WatchInfo;
+pub(crate) use own::Periods;
+pub(crate) use server::Server;
+pub(crate) use stream::Events;
 pub(crate) use supervisor::{Consumer, Notice, Supervisor};
+pub(crate) use watch_set::Readers;

@@ -11,6 +11,7 @@ use std::{
     task::{Context, Poll, ready},
     time::Duration,
 };
+use tokio::time::Instant;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -24,6 +25,7 @@ pub(super) struct RewindCheck<K: Watchable> {
     period: Duration,
     /// The latest version that any event or check has shown.
     newest: Option<ResourceVersion>,
+    answered_at: Option<Instant>,
     next: Timer,
     /// The request under way, and `newest` when it was sent: later events may overtake its answer.
     request: Option<(BoxFuture<'static, Option<ResourceVersion>>, Option<ResourceVersion>)>,
@@ -31,7 +33,7 @@ pub(super) struct RewindCheck<K: Watchable> {
 
 impl<K: Watchable> RewindCheck<K> {
     pub(super) fn new(server: Server<K>, period: Duration) -> Self {
-        Self { server, period, newest: None, next: Timer::default(), request: None }
+        Self { server, period, newest: None, answered_at: None, next: Timer::default(), request: None }
     }
 
     pub(super) fn saw(&mut self, version: Option<ResourceVersion>) {
@@ -41,6 +43,13 @@ impl<K: Watchable> RewindCheck<K> {
     /// Leaves a request under way alone, or a watch that fails quickly could keep any from finishing.
     pub(super) fn check_after(&mut self, delay: Duration) {
         self.next.set(delay);
+    }
+
+    /// When the server has been silent for too long, if the watch itself last heard from it at `heard_at`.
+    pub(super) fn overdue_at(&self, heard_at: Instant) -> Option<Instant> {
+        self.answered_at
+            .map_or(heard_at, |at| at.max(heard_at))
+            .checked_add(self.period.saturating_add(PATIENCE))
     }
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Finding> {
@@ -58,6 +67,7 @@ impl<K: Watchable> RewindCheck<K> {
                 self.next.set(if answer.is_some() { self.period } else { self.period.min(PATIENCE) });
             }
             let Some(revision) = answer else { continue };
+            self.answered_at = Some(Instant::now());
             let has_rewound = newest_then.is_some_and(|newest| revision < newest);
             if has_rewound {
                 self.newest = None;

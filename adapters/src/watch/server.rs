@@ -1,12 +1,18 @@
-//! The requests that a watch can make besides watching.
+//! The requests that a watch makes. Each keeps the watch's selectors, as rights may depend on them.
 
-use crate::object::{Watchable, restore_kind, scope_of, version_of};
-use futures::{StreamExt, stream::BoxStream};
-use kube::{Api, api::ListParams};
+use super::{
+    stream::Events,
+    wire::{self, PATIENCE, Traffic, Unfinished},
+};
+use crate::object::{Raw, Watchable, scope_of, version_of};
+use futures::{StreamExt, channel::mpsc};
+use kube::{
+    Api, Resource,
+    api::ListParams,
+    core::{ApiResource, DynamicObject, ObjectList, Request},
+};
 use kube_lockfree_core::{ResourceVersion, Scope, ledger::KeyRef};
-use kube_runtime::watcher;
-
-pub(crate) type Events<K> = BoxStream<'static, watcher::Result<watcher::Event<K>>>;
+use kube_runtime::watcher::{self, InitialListStrategy};
 
 /// One watch's view of the API server.
 #[derive(Clone)]
@@ -24,33 +30,76 @@ impl<K: Watchable> Server<K> {
         self.api.namespace().into_iter().fold(scope, Scope::in_namespace)
     }
 
-    pub(super) fn watch(&self) -> Events<K> {
-        restore_kind(watcher(self.api.clone(), self.config.clone()), &self.dyntype).boxed()
+    /// Whether the `Api` asks for the resource that its objects will be taken for.
+    pub(super) fn has_the_declared_kind(&self) -> bool {
+        let (url, namespace) = (self.api.resource_url(), self.api.namespace());
+        // `Api::constrain` makes its URL the second way.
+        url == K::url_path(&self.dyntype, namespace)
+            || url == DynamicObject::url_path(&ApiResource::erase::<K>(&self.dyntype), namespace)
+    }
+
+    /// The one namespace that the URL or the field selector confines the watch to.
+    pub(super) fn namespace(&self) -> Option<&str> {
+        let selected =
+            || self.namespace_requirements().find_map(|it| it.strip_prefix("==").or(it.strip_prefix('=')));
+        self.api.namespace().or_else(selected).filter(|namespace| !namespace.is_empty())
+    }
+
+    /// The namespaces that the field selector leaves out.
+    pub(super) fn excluded_namespaces(&self) -> impl Iterator<Item = &str> {
+        self.namespace_requirements().filter_map(|requirement| requirement.strip_prefix("!="))
+    }
+
+    fn namespace_requirements(&self) -> impl Iterator<Item = &str> {
+        let requirements = self.config.field_selector.iter().flat_map(|fields| fields.split(','));
+        requirements.filter_map(|requirement| requirement.strip_prefix("metadata.namespace"))
+    }
+
+    pub(super) fn watch(
+        &self,
+        uses_streaming_list: bool,
+        unfinished: Unfinished,
+    ) -> (Events<Raw<K>>, mpsc::Receiver<Traffic<K>>) {
+        let (client, traffic) = wire::observe(self.api.clone().into_client(), unfinished);
+        let mut config = self.config.clone();
+        if !uses_streaming_list {
+            config.initial_list_strategy = InitialListStrategy::ListWatch;
+        }
+        (
+            watcher::watcher(Api::all_with(client, &self.api.resource_url().to_owned()), config).boxed(),
+            traffic,
+        )
     }
 
     /// The storage's current revision, for the price of one object's metadata.
     pub(super) async fn revision(&self) -> Option<ResourceVersion> {
-        // A selector makes the server scan for a match, but RBAC by `resourceNames` needs the name.
-        let field_selector =
-            self.config.field_selector.clone().filter(|fields| fields.contains("metadata.name="));
-        let params = ListParams { field_selector, limit: Some(1), ..ListParams::default() };
-        let list = self.api.list_metadata(&params).await.ok()?;
+        let list = self.list_metadata(Vec::new(), Some(1)).await?;
         Some(ResourceVersion::new(&list.metadata.resource_version?))
     }
 
-    /// The version at which this watch should hold an object now, or `None` if it should not.
-    pub(crate) async fn current_version(&self, key: KeyRef<'_>) -> kube::Result<Option<ResourceVersion>> {
+    /// The version at which this watch should hold an object now, if at all. `None` if the server does not say.
+    pub(crate) async fn current_version(&self, key: KeyRef<'_>) -> Option<Option<ResourceVersion>> {
         let mut fields = vec![format!("metadata.name={}", escape(key.name))];
         if !key.namespace.is_empty() {
             fields.push(format!("metadata.namespace={}", escape(key.namespace)));
         }
+        Some(self.list_metadata(fields, None).await?.items.first().and_then(version_of))
+    }
+
+    /// Not through `Api`, which logs an answer that it cannot read. Annotations can hold a Secret's data.
+    async fn list_metadata(&self, mut fields: Vec<String>, limit: Option<u32>) -> Option<ObjectList<Raw<K>>> {
         fields.extend(self.config.field_selector.clone().filter(|fields| !fields.is_empty()));
         let params = ListParams {
             label_selector: self.config.label_selector.clone(),
-            field_selector: Some(fields.join(",")),
+            field_selector: (!fields.is_empty()).then(|| fields.join(",")),
+            limit,
             ..ListParams::default()
         };
-        Ok(self.api.list_metadata(&params).await?.items.first().and_then(version_of))
+        let mut request = Request::new(self.api.resource_url()).list_metadata(&params).ok()?;
+        request.extensions_mut().insert("list_metadata");
+        let client = self.api.clone().into_client();
+        let text = tokio::time::timeout(PATIENCE, client.request_text(request)).await.ok()?.ok()?;
+        serde_json::from_str(&text).ok()
     }
 }
 

@@ -4,14 +4,16 @@
 //! committed all that came before.
 
 use super::{
-    coverage::{WatchId, WatchInfo},
     handle::{Command, Status},
-    stream::Signal,
+    info::{WatchId, WatchInfo},
+    signal::Signal,
+    standing::Report,
     timer::Timer,
+    watch_set::Readers,
 };
 use crate::{
     error::Error,
-    object::{Named, Watchable, record_of},
+    object::{Arrival, Watchable},
     observe::{Stats, export},
 };
 use futures::{
@@ -32,8 +34,8 @@ const FLOOR_PERIOD: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 pub(crate) enum Notice {
     Failed(Error),
-    /// A watch listed for the first time or was removed, so a refused read may now succeed.
-    CoverageChanged,
+    /// These readers' last reads would now go otherwise, whether or not any object has changed.
+    Outdated(Arc<[Readers]>),
 }
 
 /// A ledger, and what is done with its differences.
@@ -45,7 +47,7 @@ pub(crate) trait Consumer<K: Watchable> {
 
     fn add_watch(&mut self, watch: WatchId, info: &WatchInfo<K>);
     fn remove_watch(&mut self, watch: WatchId);
-    fn record(&mut self, watch: WatchId, record: Record<Named<K>>) -> Outcome;
+    fn record(&mut self, watch: WatchId, record: Record<Arrival<K>>) -> Outcome;
     fn age_floors(&mut self);
     /// Makes all that was recorded visible.
     fn commit(&mut self);
@@ -64,6 +66,7 @@ pub(crate) struct Supervisor<K: Watchable, C: Consumer<K>> {
     signals: SelectAll<BoxStream<'static, (WatchId, Option<Signal<K>>)>>,
     pub(crate) has_a_stream_ended: bool,
     export_ticks: BoxStream<'static, ()>,
+    exported: Stats,
     floor_timer: Timer,
 }
 
@@ -81,6 +84,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             signals: SelectAll::new(),
             has_a_stream_ended: false,
             export_ticks: export::ticks(),
+            exported: Stats::default(),
             floor_timer: Timer::default(),
         }
     }
@@ -96,26 +100,29 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
     /// Waits for a command, a timer or some signals, and deals with them.
     pub(crate) async fn step(&mut self) {
         tokio::select! {
-            biased;
-            Some(()) = self.export_ticks.next() => self.export(),
-            () = self.floor_timer.fired() => {
-                self.consumer.age_floors();
-                self.consumer.commit();
-                self.floor_timer.set(FLOOR_PERIOD);
-            }
-            command = self.commands.next(), if !self.commands.is_done() => {
-                command.into_iter().for_each(|Ok(command)| self.on_command(command));
-            }
-            Some((watch, signal)) = self.signals.next() => {
-                self.on_signal(watch, signal);
-                // One at a time: a buffer for a batch is so large that allocating it makes glibc tidy its heap.
-                for _ in 1..C::EVENTS_PER_COMMIT {
-                    let Some(Some((watch, signal))) = poll_immediate(self.signals.next()).await else { break };
-                    self.on_signal(watch, signal);
-                }
-                self.consumer.commit();
-            }
+                   biased;
+                   Some(()) = self.export_ticks.next() => {
+                       let stats = self.consumer.stats(self.status.stats());
+        self.export(stats, self.status.coverage.health().is_ready());
         }
+                   () = self.floor_timer.fired() => {
+                       self.consumer.age_floors();
+                       self.consumer.commit();
+                       self.floor_timer.set(FLOOR_PERIOD);
+                   }
+                   command = self.commands.next(), if !self.commands.is_done() => {
+                       command.into_iter().for_each(|Ok(command)| self.on_command(command));
+                   }
+                   Some((watch, signal)) = self.signals.next() => {
+                       self.on_signal(watch, signal);
+                       // One at a time: a buffer for a batch is so large that allocating it makes glibc tidy its heap.
+                       for _ in 1..C::EVENTS_PER_COMMIT {
+                           let Some(Some((watch, signal))) = poll_immediate(self.signals.next()).await else { break };
+                           self.on_signal(watch, signal);
+                       }
+                       self.consumer.commit();
+                   }
+               }
     }
 
     fn on_command(&mut self, command: Command<K, C::Command>) {
@@ -136,8 +143,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
                 stop.abort();
                 self.consumer.remove_watch(id);
                 self.consumer.commit();
-                self.status.coverage.remove(id);
-                self.consumer.notify(Notice::CoverageChanged);
+                self.wake(self.status.coverage.remove(id));
             }
             Command::ForConsumer(command) => self.consumer.run(command),
         }
@@ -145,51 +151,73 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
 
     fn on_signal(&mut self, watch: WatchId, signal: Option<Signal<K>>) {
         let Some((name, _)) = self.running.get(&watch) else { return };
-        let Status { coverage, counters, .. } = &*self.status;
+        let counters = &self.status.counters;
         match signal {
-            Some(Signal::Event(event)) => {
-                match record_of(event, name).map(|it| self.consumer.record(watch, it)) {
-                    Ok(Outcome::Nothing) => {}
-                    Ok(Outcome::Listed { is_first }) => {
-                        tracing::debug!(source = %name, is_first, "list complete");
-                        counters.count_list(is_first);
-                        self.consumer.commit();
-                        if is_first {
-                            coverage.mark_listed(watch);
-                            self.consumer.notify(Notice::CoverageChanged);
-                        }
-                    }
-                    Ok(outcome) => counters.count_event(outcome == Outcome::Dropped),
-                    Err(error) => {
-                        tracing::warn!(source = %name, %error, "object skipped");
-                        self.consumer.commit();
-                        self.report(error);
+            Some(Signal::Record(Ok(record))) => match self.consumer.record(watch, record) {
+                Outcome::Nothing => {}
+                Outcome::Listed { is_first } => {
+                    tracing::debug!(source = %name, is_first, "list complete");
+                    counters.count_list(is_first);
+                    self.consumer.commit();
+                    if is_first {
+                        self.wake(self.status.coverage.mark_working(watch));
                     }
                 }
-            }
-            Some(Signal::Failed(error)) => {
-                self.consumer.record(watch, Record::Interrupted);
+                outcome => counters.count_event(outcome == Outcome::Dropped),
+            },
+            Some(Signal::Record(Err(error))) => {
                 self.consumer.commit();
-                coverage.mark_failing(watch, error.clone());
-                self.report(error);
+                self.status.note_bad_object(&error);
+                self.consumer.notify(Notice::Failed(error));
             }
-            Some(Signal::Recovered) => {
-                self.consumer.commit();
-                coverage.mark_recovered(watch);
-            }
-            Some(Signal::Contact) => counters.note_contact(),
-            Some(Signal::Rewound) => _ = self.consumer.record(watch, Record::Rewound),
+            Some(Signal::Report(report)) => self.on_report(watch, report),
             None => self.has_a_stream_ended = true,
         }
     }
 
-    fn report(&mut self, error: Error) {
-        self.status.counters.count_error(&error);
-        self.consumer.notify(Notice::Failed(error));
+    fn on_report(&mut self, watch: WatchId, report: Report) {
+        let Status { coverage, counters, .. } = &*self.status;
+        match report {
+            Report::Failed(error, since) => {
+                self.consumer.record(watch, Record::Interrupted);
+                self.consumer.commit();
+                coverage.mark_failing(watch, error.clone(), since);
+                counters.count_error(&error);
+                self.consumer.notify(Notice::Failed(error));
+            }
+            Report::Behind(error, since) => coverage.mark_failing(watch, error, since),
+            Report::Lapsed(error) => {
+                self.consumer.commit();
+                self.wake(coverage.mark_lapsed(watch, error));
+            }
+            Report::Recovered => {
+                self.consumer.commit();
+                self.wake(coverage.mark_working(watch));
+            }
+            Report::Contact => counters.note_contact(),
+            Report::Rewound => _ = self.consumer.record(watch, Record::Rewound),
+        }
     }
 
-    pub(crate) fn export(&self) {
-        export::readiness(&self.status.name, self.status.coverage.health().is_ready());
-        export::watches(&self.status.name, &self.consumer.stats(self.status.stats()));
+    fn wake(&mut self, readers: Vec<Readers>) {
+        if !readers.is_empty() {
+            self.consumer.notify(Notice::Outdated(readers.into()));
+        }
+    }
+
+    fn export(&mut self, stats: Stats, is_ready: bool) {
+        export::watches(&self.status.name, &self.exported, &stats, is_ready);
+        self.exported = stats;
+    }
+}
+
+impl<K: Watchable, C: Consumer<K>> Drop for Supervisor<K, C> {
+    /// Gauges keep their last value, so that must not speak of a cache which is gone.
+    fn drop(&mut self) {
+        let mut stats = Stats { watches: 0, ..self.consumer.stats(self.status.stats()) };
+        if !self.has_handles() {
+            stats = Stats { objects: 0, undecodable: 0, subscriber_lag: 0, stale_since: None, ..stats };
+        }
+        self.export(stats, false);
     }
 }

@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll},
     time::Duration,
 };
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 #[derive(Default)]
 pub(super) struct Timer(Option<Pin<Box<Sleep>>>);
@@ -25,6 +25,23 @@ impl Timer {
     /// True once for each deadline that passes.
     pub(super) fn fires(&mut self, cx: &mut Context<'_>) -> bool {
         self.0.take_if(|sleep| sleep.poll_unpin(cx).is_ready()).is_some()
+    }
+
+    /// For a deadline that is worked out anew at each poll. Moving it later touches no timer.
+    pub(super) fn has_reached(&mut self, deadline: Option<Instant>, cx: &mut Context<'_>) -> bool {
+        let Some(deadline) = deadline else {
+            self.0 = None;
+            return false;
+        };
+        while deadline > Instant::now() {
+            if self.0.as_ref().is_none_or(|sleep| sleep.deadline() > deadline) {
+                self.0 = Some(Box::pin(sleep_until(deadline)));
+            }
+            if !self.fires(cx) {
+                return false;
+            }
+        }
+        true
     }
 
     /// Never, while it is unset.

@@ -1,13 +1,10 @@
 //! Two watches of the same objects, one of them slow.
 
 use crate::{NOBODY, Script, object, settle, support::drain};
-use futures::{StreamExt, channel::mpsc, stream};
-use http_body::Frame;
-use http_body_util::StreamBody;
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, ResourceExt,
-    client::Body,
     core::{ApiResource, DynamicObject},
     runtime::watcher::Config,
 };
@@ -15,7 +12,8 @@ use kube_lockfree::{
     Cache, DynamicWatches, Error, ResourceVersionMap, Scope, Sighting, deduplicate, source::BoxSource,
 };
 use serde_json::json;
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
+use testbed::fake::FakeServer;
 use tokio::time::{sleep, timeout};
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -97,30 +95,18 @@ async fn deduplicate_drops_the_delete_of_an_object_whose_name_was_taken_again() 
     assert_eq!(drain(&mut slow_news), NOBODY);
 }
 
-/// An API server that lists nothing, and sends what it is given on the first watch.
-struct Wire(mpsc::UnboundedSender<Vec<u8>>);
+/// A server that lists nothing, and sends what it is given with the object before the type, as `json!` does.
+struct Wire(FakeServer);
 
 impl Wire {
     fn new() -> (Self, Client) {
-        let (sender, lines) = mpsc::unbounded();
-        let mut lines = Some(lines);
-        let serve = move |request: http::Request<Body>| {
-            let list =
-                json!({ "metadata": { "resourceVersion": "1" }, "items": [] }).to_string().into_bytes();
-            let chunks = match request.uri().query().is_some_and(|query| query.contains("watch=true")) {
-                true => stream::iter(lines.take()).flatten().chain(stream::pending()).boxed(),
-                false => stream::iter([list]).boxed(),
-            };
-            let frames = chunks.map(|chunk: Vec<u8>| Ok::<_, Infallible>(Frame::data(chunk.into())));
-            async { Ok::<_, Infallible>(http::Response::new(StreamBody::new(frames))) }
-        };
-        (Self(sender), Client::new(tower::service_fn(serve), "ns"))
+        let server = FakeServer::default();
+        (Self(server.clone()), server.client())
     }
 
     fn send(&self, kind: &str, text: &str) {
-        self.0
-            .unbounded_send(format!("{}\n", json!({ "type": kind, "object": object(text) })).into())
-            .unwrap();
+        let event = json!({ "type": kind, "object": object(text) });
+        self.0.each_watch(|watch| watch.send_text(format!("{event}\n")));
     }
 }
 
@@ -130,6 +116,7 @@ async fn removing_the_quick_watch_does_not_take_the_cache_back() {
     let cache =
         Cache::builder().rewind_check_every(None).watch(Api::all(slow_client), Config::default()).build();
     let quick_watch = cache.add_watch(Api::namespaced(quick_client, "ns"), Config::default());
+    settle().await;
     quick.send("ADDED", "ns/a@11");
     cache.wait_for_write(&object("ns/a@11"), PATIENCE).await.unwrap();
     slow.send("ADDED", "ns/a@10");
@@ -155,6 +142,7 @@ async fn a_slow_dynamic_watch_leaves_the_last_news_true() {
         let (wire, client) = Wire::new();
         (wire, watches.add(Api::all_with(client, &resource), &resource, Config::default()))
     });
+    assert_eq!(news(&mut sightings).await, NOBODY);
     type History = [(&'static str, &'static str)];
     let histories: [(&History, &[&str]); 3] = [
         (&[("ADDED", "ns/reborn@2"), ("DELETED", "ns/reborn@3"), ("ADDED", "ns/reborn@4 uid=B")], &[]),

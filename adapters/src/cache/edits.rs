@@ -1,0 +1,108 @@
+//! The ledger's differences on their way to a cache's tables.
+
+use super::{
+    hook::Hook,
+    undecodable::{Undecodables, Upset},
+    update::{Objects, Update},
+};
+use crate::{
+    error::Error,
+    object::{Stored, Undecodable, Watchable, built_in_terms},
+};
+use kube_lockfree_core::{
+    Observation,
+    ledger::{ObjectKey, Sink},
+};
+use std::{collections::HashMap, mem, sync::Arc};
+
+pub(super) struct Edits<K> {
+    pub(super) objects: Arc<Objects<K>>,
+    pub(super) undecodables: Arc<Undecodables>,
+    pub(super) hook: Option<Box<dyn Hook<K>>>,
+    /// In order and never merged: an object that came and went must still be reported.
+    rows: Vec<(ObjectKey, Option<Arc<K>>)>,
+    upsets: HashMap<ObjectKey, Option<Arc<Undecodable>>>,
+    errors: Vec<Error>,
+}
+
+impl<K: Watchable> Edits<K> {
+    pub(super) fn new(objects: Arc<Objects<K>>, undecodables: Arc<Undecodables>) -> Self {
+        let (rows, upsets, errors) = Default::default();
+        Self { objects, undecodables, hook: None, rows, upsets, errors }
+    }
+
+    pub(super) fn active_hook(&mut self) -> Option<&mut Box<dyn Hook<K>>> {
+        self.hook.as_mut().filter(|hook| hook.is_active())
+    }
+
+    /// Makes the edits visible, and returns an error for each bad state among them.
+    pub(super) fn commit(&mut self, source: &str) -> Vec<Error> {
+        let upsets = mem::take(&mut self.upsets);
+        let earlier = (!upsets.is_empty()).then(|| self.undecodables.snapshot());
+        // Marks come before the rows change and go after, so that no bad object passes for absent.
+        let mark = |is_bad: bool| {
+            if !upsets.is_empty() {
+                let marks = upsets.iter().filter(|(_, state)| state.is_some() == is_bad);
+                self.undecodables.apply(marks.map(|(key, state)| (key.clone(), state.clone())));
+            }
+        };
+        mark(true);
+        if !self.rows.is_empty() {
+            tracing::trace!(source, edits = self.rows.len(), "commit");
+            self.objects.apply(mem::take(&mut self.rows));
+        }
+        mark(false);
+        for (key, state) in upsets {
+            let bad = earlier.iter().filter_map(|earlier| earlier.get(&key)).chain(&state);
+            let bad = bad.map(|bad| bad.has_labels_and_owners.then(|| built_in_terms(&bad.meta).collect()));
+            let good = self.objects.get(&key).map(|good| Some(built_in_terms(good.meta()).collect()));
+            let states = bad.chain(good).collect();
+            self.objects.publish(Update::Upset(Arc::new(Upset { key, states })));
+        }
+        mem::take(&mut self.errors)
+    }
+
+    fn unmark(&mut self, key: &ObjectKey) {
+        if self.upsets.contains_key(key) || self.undecodables.read(|all| all.get(key).is_some()) {
+            self.upsets.insert(key.clone(), None);
+        }
+    }
+
+    /// kube's store must not hold a bad object's last good state, or a requeue would reconcile that.
+    fn hide_from_hook(&mut self, key: &ObjectKey) {
+        self.active_hook().into_iter().for_each(|hook| hook.hide(key.as_key_ref()));
+    }
+}
+
+impl<K: Watchable> Sink<Stored<K>> for Edits<K> {
+    fn show(&mut self, key: &ObjectKey, state: Stored<K>, observation: Observation) -> Stored<K> {
+        if observation == Observation::Recreated {
+            self.rows.push((key.clone(), None));
+        }
+        let object = match state.object {
+            Ok(mut object) => {
+                if let Some(hook) = self.active_hook() {
+                    object = hook.show(object);
+                }
+                self.rows.push((key.clone(), Some(Arc::clone(&object))));
+                if observation != Observation::New {
+                    self.unmark(key);
+                }
+                Ok(object)
+            }
+            Err(undecodable) => {
+                self.hide_from_hook(key);
+                self.upsets.insert(key.clone(), Some(Arc::clone(&undecodable)));
+                self.errors.push(undecodable.error.clone());
+                Err(undecodable)
+            }
+        };
+        Stored { object, ..state }
+    }
+
+    fn hide(&mut self, key: &ObjectKey, _: &Stored<K>) {
+        self.hide_from_hook(key);
+        self.rows.push((key.clone(), None));
+        self.unmark(key);
+    }
+}

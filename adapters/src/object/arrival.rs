@@ -1,0 +1,133 @@
+//! An object on its way from a watch to a ledger, which decodes it only if it is news.
+
+use super::{
+    Watchable,
+    identity::{identity_in, key_in},
+    kind::KindFix,
+    raw::Raw,
+};
+use crate::error::Error;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{Resource, core::ObjectMeta};
+use kube_lockfree_core::ledger::{Identity, Incoming, KeyRef, Record};
+use kube_runtime::watcher::Event;
+use serde::Deserialize;
+use std::{collections::BTreeMap, sync::Arc};
+
+#[expect(clippy::large_enum_variant, reason = "a `K` has an `ObjectMeta` too")]
+pub(crate) enum Arrival<K> {
+    /// From a caller's stream.
+    Decoded(K),
+    Raw(Raw<K>, Arc<Decoder<K>>),
+}
+
+/// Decodes the objects of one watch.
+pub(crate) struct Decoder<K> {
+    origin: Arc<str>,
+    kind: KindFix<K>,
+}
+
+impl<K: Watchable> Decoder<K> {
+    pub(crate) fn new(origin: &Arc<str>, dyntype: &K::DynamicType) -> Self {
+        Self { origin: Arc::clone(origin), kind: KindFix::new(dyntype) }
+    }
+}
+
+/// What is known of an object that does not deserialize.
+pub(crate) struct Undecodable {
+    /// Its identity, and its labels and owners if they could be read.
+    pub(crate) meta: ObjectMeta,
+    pub(crate) has_labels_and_owners: bool,
+    pub(crate) error: Error,
+}
+
+impl<K: Resource> Arrival<K> {
+    fn meta(&self) -> &ObjectMeta {
+        match self {
+            Self::Decoded(object) => object.meta(),
+            Self::Raw(raw, _) => raw.meta(),
+        }
+    }
+}
+
+impl<K: Watchable> Arrival<K> {
+    pub(crate) fn decode(self) -> Result<K, Arc<Undecodable>> {
+        match self {
+            Self::Decoded(object) => Ok(object),
+            Self::Raw(raw, decoder) => match serde_json::from_str(&raw.json) {
+                Ok(mut object) => {
+                    decoder.kind.apply(&mut object);
+                    Ok(object)
+                }
+                Err(cause) => Err(Arc::new(Undecodable::new(&raw, &decoder.origin, &cause))),
+            },
+        }
+    }
+}
+
+impl Undecodable {
+    fn new<K: Resource>(raw: &Raw<K>, origin: &Arc<str>, cause: &serde_json::Error) -> Self {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Selectable,
+        }
+
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Selectable {
+            labels: Option<BTreeMap<String, String>>,
+            owner_references: Option<Vec<OwnerReference>>,
+        }
+
+        let (mut meta, object) = (raw.meta().clone(), serde_json::from_str(&raw.json));
+        let has_labels_and_owners = object.is_ok();
+        if let Ok(Object { metadata }) = object {
+            (meta.labels, meta.owner_references) = (metadata.labels, metadata.owner_references);
+        }
+        let error = Error::undecodable(origin, key_in(&meta).unwrap_or_default(), cause);
+        Self { meta, has_labels_and_owners, error }
+    }
+}
+
+impl Incoming for Undecodable {
+    fn key(&self) -> KeyRef<'_> {
+        key_in(&self.meta).unwrap_or_default()
+    }
+
+    fn identity(&self) -> Identity<'_> {
+        identity_in(&self.meta)
+    }
+}
+
+impl<K: Resource> Incoming for Arrival<K> {
+    fn key(&self) -> KeyRef<'_> {
+        key_in(self.meta()).unwrap_or_default()
+    }
+
+    fn identity(&self) -> Identity<'_> {
+        let fingerprint = match self {
+            Self::Decoded(_) => None,
+            Self::Raw(raw, _) => Some(raw.fingerprint),
+        };
+        Identity { fingerprint, ..identity_in(self.meta()) }
+    }
+}
+
+/// Fails for an object that has no name.
+pub(crate) fn record_of<O: Resource, K>(
+    event: Event<O>,
+    origin: &Arc<str>,
+    arrival: impl FnOnce(O) -> Arrival<K>,
+) -> Result<Record<Arrival<K>>, Error> {
+    let named = |object: O| match key_in(object.meta()) {
+        Some(_) => Ok(arrival(object)),
+        None => Err(Error::unnamed(origin)),
+    };
+    match event {
+        Event::Init => Ok(Record::Init),
+        Event::InitApply(object) => named(object).map(Record::InitApply),
+        Event::InitDone => Ok(Record::InitDone),
+        Event::Apply(object) => named(object).map(Record::Apply),
+        Event::Delete(object) => named(object).map(Record::Delete),
+    }
+}

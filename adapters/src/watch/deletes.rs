@@ -1,0 +1,61 @@
+//! Several deletes can share one version, and a watch that resumes from it skips those that had yet to come.
+//!
+//! Nothing marks the last of them. So while the latest event is a delete, a watch resumes one version
+//! earlier, and drops what it has passed on already.
+
+use super::wire::Unfinished;
+use crate::object::{identity_of, key_of};
+use kube::Resource;
+use kube_lockfree_core::ledger::ObjectKey;
+use kube_runtime::watcher::Event;
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+/// The deletes that a watch has had at its latest version.
+#[derive(Default)]
+pub(super) struct TrailingDeletes {
+    version: String,
+    /// Keys and UIDs.
+    deleted: HashSet<(ObjectKey, String)>,
+    is_replaying: bool,
+    unfinished: Unfinished,
+}
+
+impl TrailingDeletes {
+    pub(super) fn for_the_wire(&self) -> Unfinished {
+        Arc::clone(&self.unfinished)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.deleted.is_empty()
+    }
+
+    /// Prepares for the watch to be reopened. Returns false if only a list can make sure of the deletes.
+    pub(super) fn resume(&mut self) -> bool {
+        // "0" is no version, but asks for any.
+        let version = self.version.parse().ok().filter(|version| *version > 1 && !self.is_empty());
+        self.unfinished.store(version.unwrap_or(0), Relaxed);
+        self.is_replaying = version.is_some();
+        self.is_empty() || self.is_replaying
+    }
+
+    /// Takes note of an event, and says whether to pass it on.
+    pub(super) fn admit(&mut self, event: &Event<impl Resource>) -> bool {
+        let (Event::Apply(object) | Event::Delete(object)) = event else { return true };
+        let (identity, is_delete) = (identity_of(object), matches!(event, Event::Delete(_)));
+        if !self.is_empty() && identity.version != self.version {
+            (self.deleted, self.is_replaying) = Default::default();
+        }
+        let subject = || (key_of(object).unwrap_or_default().into(), identity.uid.to_owned());
+        if self.is_replaying && self.deleted.contains(&subject()) {
+            return false;
+        }
+        if is_delete {
+            identity.version.clone_into(&mut self.version);
+            self.deleted.insert(subject());
+        }
+        true
+    }
+}

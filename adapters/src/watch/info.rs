@@ -1,0 +1,50 @@
+//! What never changes about a watch.
+
+use super::server::Server;
+use crate::object::Watchable;
+use kube_lockfree_core::{Scope, source::Sender};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+/// Names one watch of a [`Cache`](crate::Cache) or of [`DynamicWatches`](crate::DynamicWatches).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WatchId(u64);
+
+impl WatchId {
+    pub(super) fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+pub(crate) struct WatchInfo<K: Watchable> {
+    pub(crate) name: Arc<str>,
+    pub(crate) scope: Scope,
+    /// `None` for a caller's stream.
+    pub(crate) server: Option<Server<K>>,
+    pub(super) relist_requests: Option<Sender<()>>,
+}
+
+impl<K: Watchable> WatchInfo<K> {
+    /// Asks for a relist, unless it is a caller's stream. A full channel already holds a request.
+    pub(crate) fn relist(&self) {
+        self.relist_requests.iter().for_each(|requests| _ = requests.send(()));
+    }
+
+    /// `None` for all of them.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.server.as_ref()?.namespace()
+    }
+
+    /// Whether the watch may bring objects of `namespace`.
+    pub(crate) fn covers(&self, namespace: &str) -> bool {
+        self.namespace().is_none_or(|watched| watched == namespace)
+            && !self.excluded_namespaces().any(|excluded| excluded == namespace)
+    }
+
+    pub(super) fn excluded_namespaces(&self) -> impl Iterator<Item = &str> {
+        self.server.iter().flat_map(Server::excluded_namespaces)
+    }
+}

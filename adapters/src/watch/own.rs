@@ -1,0 +1,354 @@
+//! Drives a kube watcher of our own, and judges it by its traffic.
+//!
+//! | it meets | and |
+//! | --- | --- |
+//! | an error | fails, hangs up and backs off. It lists again if events may have been lost |
+//! | a break, or a close at once | backs off, and fails if that is not the first setback lately |
+//! | any other close, or long silence | reopens from its version (`connection.rs`) |
+//! | a watch that does not open in time | fails, and goes on waiting until the request's deadline |
+//! | a list that fails | lists the other way next, if it was told to use streaming lists |
+//!
+//! A failing watch recovers only while its request is open: at its first event, or once it has lasted.
+
+use super::{
+    connection::{Connection, Open, PROOF, TIME_TO_OPEN},
+    deletes::TrailingDeletes,
+    rewind::{Finding, RewindCheck},
+    server::Server,
+    signal::Step,
+    standing::{Report, Standing},
+    stream::{Events, loses_events},
+    timer::Timer,
+    wire::{PATIENCE, Traffic},
+};
+use crate::{
+    error::{Error, ErrorKind},
+    object::{Arrival, Decoder, Raw, Watchable, key_of, record_of, version_of},
+};
+use futures::{StreamExt, channel::mpsc};
+use kube_lockfree_core::{ledger::ObjectKey, source::Receiver};
+use kube_runtime::watcher::{self, Event, InitialListStrategy};
+use std::{
+    collections::HashSet,
+    mem,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+    vec,
+};
+use tokio::time::Instant;
+
+/// From one watch's opening to the next, however well the first one ended.
+const LEAST_SPACING: Duration = Duration::from_millis(1200);
+
+/// When a watch does what nothing else prompts it to.
+#[derive(Clone, Copy)]
+pub(crate) struct Periods {
+    pub(crate) rewind_check: Option<Duration>,
+    pub(crate) relist: Option<Duration>,
+    pub(crate) staleness_limit: Option<Duration>,
+}
+
+impl Default for Periods {
+    fn default() -> Self {
+        Self { rewind_check: Some(Duration::from_secs(30)), relist: None, staleness_limit: None }
+    }
+}
+
+/// One kube watcher: a list, and the watches that follow it.
+struct Run<K> {
+    events: Events<Raw<K>>,
+    traffic: mpsc::Receiver<Traffic<K>>,
+    page: vec::IntoIter<Raw<K>>,
+    is_listed: bool,
+    /// A server that ignores the request for initial events sends plain ones, which soon repeat a key.
+    streamed: HashSet<ObjectKey>,
+    deletes: TrailingDeletes,
+    connection: Connection,
+}
+
+pub(super) struct OwnWatch<K: Watchable> {
+    server: Server<K>,
+    decoder: Arc<Decoder<K>>,
+    /// `None` when a list is due. It is made at a poll, as that needs a runtime.
+    run: Option<Run<K>>,
+    uses_streaming_list: bool,
+    /// When this watch's own request was last heard from. In a streaming list, when that made progress.
+    heard_at: Instant,
+    /// When the watch was last known to be current, if it is not open now.
+    current_at: Instant,
+    /// How long requests that a relist cut short had waited to be accepted, since one last was.
+    waited_to_open: Duration,
+    deadline: Timer,
+    rewind_check: Option<RewindCheck<K>>,
+    relist_period: Option<Duration>,
+    relist_requests: Receiver<()>,
+    relist: Timer,
+}
+
+impl<K: Watchable> OwnWatch<K> {
+    pub(super) fn new(
+        name: &Arc<str>,
+        server: Server<K>,
+        periods: Periods,
+        relist_requests: Receiver<()>,
+    ) -> Self {
+        Self {
+            decoder: Arc::new(Decoder::new(name, &server.dyntype)),
+            run: None,
+            uses_streaming_list: server.config.initial_list_strategy == InitialListStrategy::StreamingList,
+            heard_at: Instant::now(),
+            current_at: Instant::now(),
+            waited_to_open: Duration::ZERO,
+            deadline: Timer::default(),
+            rewind_check: periods.rewind_check.map(|period| RewindCheck::new(server.clone(), period)),
+            relist_period: periods.relist,
+            relist_requests,
+            relist: Timer::default(),
+            server,
+        }
+    }
+
+    pub(super) fn drive(&mut self, standing: &mut Standing, cx: &mut Context<'_>) -> Poll<Step<K>> {
+        if let Some(Poll::Ready(finding)) = self.rewind_check.as_mut().map(|check| check.poll(cx)) {
+            self.on_finding(finding, standing);
+            return Poll::Ready(Step::Again);
+        }
+        if self.is_relist_due(cx) {
+            if let Some(Run { connection: Connection::Opening { since }, .. }) = &self.run {
+                self.waited_to_open += since.elapsed();
+            }
+            self.close();
+            self.run = None;
+        }
+        if standing.is_pausing(cx) {
+            return Poll::Pending;
+        }
+        let run = self.run.get_or_insert_with(|| {
+            // This list serves the requests made so far.
+            while let Poll::Ready(Some(_)) = self.relist_requests.poll_next_unpin(cx) {}
+            let deletes = TrailingDeletes::default();
+            let (events, traffic) = self.server.watch(self.uses_streaming_list, deletes.for_the_wire());
+            let (page, streamed, connection) = (vec::IntoIter::default(), HashSet::new(), Connection::Closed);
+            Run { events, traffic, page, is_listed: false, streamed, deletes, connection }
+        });
+        let polled = match run.page.next() {
+            Some(object) => Poll::Ready(Some(Ok(Event::InitApply(object)))),
+            None => run.events.poll_next_unpin(cx),
+        };
+        match polled {
+            Poll::Ready(Some(Ok(event))) => return Poll::Ready(self.on_event(event, standing)),
+            Poll::Ready(Some(Err(error))) => {
+                // kube lists again after this one.
+                run.is_listed &= !matches!(error, watcher::Error::NoResourceVersion);
+                self.on_error(Error::from_watcher(&standing.name, &error), standing);
+            }
+            Poll::Ready(None) => return Poll::Ready(Step::End),
+            Poll::Pending => {
+                if let Poll::Ready(Some(traffic)) = run.traffic.poll_next_unpin(cx) {
+                    self.on_traffic(traffic, standing);
+                } else if !self.meets_deadline(standing, cx) {
+                    return Poll::Pending;
+                }
+            }
+        }
+        Poll::Ready(Step::Again)
+    }
+
+    /// Requests wait for a list under way, or frequent ones would keep any from finishing.
+    fn is_relist_due(&mut self, cx: &mut Context<'_>) -> bool {
+        self.run.as_ref().is_some_and(|run| run.is_listed)
+            && (matches!(self.relist_requests.poll_next_unpin(cx), Poll::Ready(Some(_)))
+                || self.relist.fires(cx))
+    }
+
+    fn on_event(&mut self, event: Event<Raw<K>>, standing: &mut Standing) -> Step<K> {
+        let Some(run) = &mut self.run else { return Step::Again };
+        match &event {
+            Event::InitDone => {
+                (run.is_listed, run.streamed, run.page) = (true, HashSet::new(), vec::IntoIter::default());
+                (self.heard_at, self.current_at) = (Instant::now(), Instant::now());
+                self.relist.set(self.relist_period);
+                // This learns a version at least as late as the list's own.
+                self.rewind_check.iter_mut().for_each(|check| check.check_after(Duration::ZERO));
+            }
+            Event::InitApply(object) if self.uses_streaming_list => {
+                if !run.streamed.insert(key_of(object).unwrap_or_default().into()) {
+                    let name = &standing.name;
+                    self.on_error(
+                        unavailable(name, "the server sent changes in place of a streaming list"),
+                        standing,
+                    );
+                    return Step::Again;
+                }
+                self.heard_at = Instant::now();
+            }
+            _ => {}
+        }
+        if let (Event::InitApply(object) | Event::Apply(object) | Event::Delete(object), Some(check)) =
+            (&event, &mut self.rewind_check)
+        {
+            check.saw(version_of(object));
+        }
+        if !run.deletes.admit(&event) {
+            return Step::Again;
+        }
+        standing.on_event(&event);
+        if run.is_listed && matches!(run.connection, Connection::Open(_)) {
+            standing.recover();
+        }
+        Step::Record(record_of(event, &standing.name, |raw| Arrival::Raw(raw, Arc::clone(&self.decoder))))
+    }
+
+    fn on_traffic(&mut self, traffic: Traffic<K>, standing: &mut Standing) {
+        let Some(run) = &mut self.run else { return };
+        match traffic {
+            Traffic::Opening => {
+                // kube has an idle timeout of its own, at which it drops a request and sends another.
+                if matches!(run.connection, Connection::Open(_)) {
+                    return self.on_silence(standing);
+                }
+                if matches!(run.connection, Connection::Closed) {
+                    run.connection = Connection::Opening { since: Instant::now() };
+                }
+                if !run.deletes.resume() {
+                    self.run = None;
+                }
+            }
+            Traffic::Opened(hang_up) => {
+                self.waited_to_open = Duration::ZERO;
+                (run.connection, self.heard_at) = (Connection::Open(Open::new(hang_up)), Instant::now());
+                standing.reports.push_back(Report::Contact);
+            }
+            Traffic::Heard if run.is_listed => {
+                self.heard_at = Instant::now();
+                standing.reports.push_back(Report::Contact);
+            }
+            Traffic::Heard if self.uses_streaming_list => {}
+            Traffic::Heard => standing.on_list_bytes(),
+            Traffic::Page(objects) => run.page = objects.into_iter(),
+            Traffic::Closed(cause) => self.on_close(cause, standing),
+        }
+    }
+
+    fn on_close(&mut self, cause: Option<kube::Error>, standing: &mut Standing) {
+        let Some(run) = &mut self.run else { return };
+        // Otherwise we hung up ourselves.
+        let Connection::Open(open) = &run.connection else { return };
+        let lifetime = open.since.elapsed();
+        let reason = match cause {
+            Some(cause) => format!("the connection broke: {cause}"),
+            None if !run.is_listed => "the server closed the watch before its list was complete".into(),
+            None if lifetime < PROOF => "the server closed the watch at once".into(),
+            None => {
+                self.close();
+                return standing.pause_for(LEAST_SPACING.saturating_sub(lifetime));
+            }
+        };
+        if !run.is_listed || standing.has_had_a_setback_lately() {
+            return self.on_error(unavailable(&standing.name, reason), standing);
+        }
+        // Proxies cut idle connections. If the server is gone too, reopening will say so.
+        tracing::debug!(source = %standing.name, reason, "reopening the watch");
+        self.back_off(false, standing);
+    }
+
+    fn on_error(&mut self, error: Error, standing: &mut Standing) {
+        let is_listing = self.run.as_ref().is_some_and(|run| !run.is_listed);
+        let must_list = is_listing || loses_events(&error);
+        if is_listing && self.uses_streaming_list && error.kind() == ErrorKind::Rejected {
+            // A paged list will tell whether the server rejects more than streaming.
+            tracing::info!(source = %standing.name, %error, "falling back to a paged list");
+        } else {
+            self.close();
+            standing.fail(error, self.current_at);
+        }
+        if is_listing && self.server.config.initial_list_strategy == InitialListStrategy::StreamingList {
+            self.uses_streaming_list = !self.uses_streaming_list;
+        }
+        self.back_off(must_list, standing);
+    }
+
+    fn back_off(&mut self, must_list: bool, standing: &mut Standing) {
+        self.close();
+        let delay = standing.back_off();
+        // Another server may answer next, whose history need not reach back before the deletes.
+        if must_list || self.run.as_ref().is_some_and(|run| !run.deletes.is_empty()) {
+            self.run = None;
+        } else if let Some(check) = &mut self.rewind_check {
+            // A restore breaks the connection, and the sooner the check, the less can hide it.
+            check.check_after(delay);
+        }
+    }
+
+    /// Hangs up. A watch that was open until now was current until now.
+    fn close(&mut self) {
+        if let Some(run) = &mut self.run
+            && let Connection::Open(_) = mem::replace(&mut run.connection, Connection::Closed)
+            && run.is_listed
+        {
+            self.current_at = Instant::now();
+        }
+    }
+
+    fn on_silence(&mut self, standing: &mut Standing) {
+        let Some(run) = &mut self.run else { return };
+        if !run.is_listed {
+            return self.on_error(
+                unavailable(&standing.name, "the streaming list stopped before its end"),
+                standing,
+            );
+        }
+        tracing::debug!(source = %standing.name, "reopening a silent watch");
+        (run.connection, self.current_at) = (Connection::Opening { since: Instant::now() }, self.heard_at);
+        if !run.deletes.resume() {
+            self.run = None;
+        }
+    }
+
+    /// Acts on the connection's next deadline, if that has passed.
+    fn meets_deadline(&mut self, standing: &mut Standing, cx: &mut Context<'_>) -> bool {
+        let Some(run) = &self.run else { return false };
+        let mut has_reached = |deadline: Option<Instant>| self.deadline.has_reached(deadline, cx);
+        match &run.connection {
+            Connection::Opening { since } if !standing.is_failing() => {
+                if !has_reached(Some(*since + TIME_TO_OPEN.saturating_sub(self.waited_to_open))) {
+                    return false;
+                }
+                let reason = format!("the server has not opened the watch within {TIME_TO_OPEN:?}");
+                standing.fail(unavailable(&standing.name, reason), self.current_at);
+            }
+            Connection::Closed | Connection::Opening { .. } => return has_reached(None),
+            Connection::Open(open) if run.is_listed && standing.is_failing() => {
+                if !has_reached(Some(open.since + PROOF)) {
+                    return false;
+                }
+                standing.recover();
+            }
+            Connection::Open(open) => {
+                let own = self.heard_at + if run.is_listed { open.longest_silence } else { PATIENCE };
+                let check = self.rewind_check.as_ref().filter(|_| run.is_listed);
+                let unanswered = check.and_then(|check| check.overdue_at(self.heard_at));
+                if !has_reached(Some(unanswered.map_or(own, |unanswered| own.min(unanswered)))) {
+                    return false;
+                }
+                self.on_silence(standing);
+            }
+        }
+        true
+    }
+
+    fn on_finding(&mut self, finding: Finding, standing: &mut Standing) {
+        match finding {
+            Finding::Advanced => standing.reports.push_back(Report::Contact),
+            Finding::Rewound => {
+                standing.rewind(self.current_at);
+                self.run = None;
+            }
+        }
+    }
+}
+
+fn unavailable(origin: &Arc<str>, reason: impl Into<Arc<str>>) -> Error {
+    Error::new(ErrorKind::Unavailable, origin, reason)
+}

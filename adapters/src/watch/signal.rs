@@ -1,0 +1,49 @@
+//! One watch as its supervisor sees it.
+
+use super::standing::{Report, Standing};
+use crate::{error::Error, object::Arrival};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use kube_lockfree_core::ledger::Record;
+use std::task::{Context, Poll};
+
+#[expect(clippy::large_enum_variant, reason = "nearly all are records")]
+pub(crate) enum Signal<K> {
+    /// An error for an object that has no name.
+    Record(Result<Record<Arrival<K>>, Error>),
+    Report(Report),
+}
+
+pub(crate) type Signals<K> = BoxStream<'static, Signal<K>>;
+
+/// What driving a watcher came to.
+#[expect(clippy::large_enum_variant, reason = "nearly all are records")]
+pub(super) enum Step<K> {
+    Record(Result<Record<Arrival<K>>, Error>),
+    /// Something else happened, which may have left reports.
+    Again,
+    End,
+}
+
+/// Each report comes after the record that gave rise to it, and before the next.
+pub(super) fn signals<K: Send + 'static>(
+    mut standing: Standing,
+    mut drive: impl FnMut(&mut Standing, &mut Context<'_>) -> Poll<Step<K>> + Send + 'static,
+) -> Signals<K> {
+    let next = move |cx: &mut Context<'_>| {
+        loop {
+            if let Some(report) = standing.reports.pop_front() {
+                return Poll::Ready(Some(Signal::Report(report)));
+            }
+            match drive(&mut standing, cx) {
+                Poll::Ready(Step::Record(record)) => return Poll::Ready(Some(Signal::Record(record))),
+                Poll::Ready(Step::End) => return Poll::Ready(None),
+                Poll::Pending if !standing.lapses(cx) => return Poll::Pending,
+                Poll::Ready(Step::Again) | Poll::Pending => {}
+            }
+        }
+    };
+    stream::poll_fn(next).boxed()
+}

@@ -1,0 +1,162 @@
+//! A client that shows a watch the traffic which kube's watcher hides, and gives each request a deadline.
+//!
+//! It runs inside the watcher's own poll. Each report waits until the watch has taken it, so the watch
+//! always knows what happened before the watcher acts on it, and can hold the watcher back by not polling.
+
+use crate::{object::Raw, redact};
+use bytes::Bytes;
+use futures::{
+    SinkExt, Stream, StreamExt,
+    channel::mpsc,
+    stream::{self, AbortHandle, BoxStream},
+};
+use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use kube::{Client, client::Body, core::ObjectList};
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::time::{Instant, timeout};
+use tower::BoxError;
+
+/// How long a request may go without a byte in answer. A server gives up on a list after 60 s.
+pub(super) const PATIENCE: Duration = Duration::from_secs(50);
+
+/// Bytes are reported no more often than this.
+const REPORT_PERIOD: Duration = Duration::from_secs(1);
+
+pub(super) enum Traffic<K> {
+    /// A watch request is about to be sent.
+    Opening,
+    /// The server accepted it. The handle ends the response, which makes the watcher open another.
+    Opened(AbortHandle),
+    /// Bytes of a successful response have come.
+    Heard,
+    /// A page of a list has come. The watcher gets it empty, as kube logs any page that it cannot read.
+    Page(Vec<Raw<K>>),
+    /// The server closed the watch, or its connection broke for this reason.
+    Closed(Option<kube::Error>),
+}
+
+/// A version from which no watch may resume, as the server may have more to say about it. Zero for none.
+pub(super) type Unfinished = Arc<AtomicU64>;
+
+type Frames = StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
+
+/// Wraps `client`. This spawns a task, which ends when the result is dropped.
+pub(super) fn observe<K: Clone + 'static>(
+    client: Client,
+    unfinished: Unfinished,
+) -> (Client, mpsc::Receiver<Traffic<K>>) {
+    let (reports, traffic) = mpsc::channel(0);
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let exchange = Exchange { client: client.clone(), reports: reports.clone(), reported_at: None };
+        exchange.run(request, Arc::clone(&unfinished))
+    });
+    (Client::new(service, ""), traffic)
+}
+
+/// One request and its response.
+struct Exchange<K> {
+    client: Client,
+    reports: mpsc::Sender<Traffic<K>>,
+    reported_at: Option<Instant>,
+}
+
+impl<K: Clone + 'static> Exchange<K> {
+    async fn run(
+        mut self,
+        mut request: Request<Body>,
+        unfinished: Unfinished,
+    ) -> Result<Response<Frames>, BoxError> {
+        let is_watch =
+            request.uri().query().is_some_and(|query| query.split('&').any(|it| it == "watch=true"));
+        if is_watch {
+            self.report(Traffic::Opening).await;
+            resume_before(unfinished.load(Relaxed), &mut request)?;
+        }
+        let (head, body) = patiently(self.client.send(request)).await??.into_parts();
+        let chunks = if head.status.is_client_error() || head.status.is_server_error() {
+            whole(self.collect(body, false).await?)
+        } else if is_watch {
+            let (chunks, hang_up) = stream::abortable(body.into_data_stream());
+            self.report(Traffic::Opened(hang_up)).await;
+            self.relay(chunks).boxed()
+        } else {
+            let page = self.collect(body, true).await?;
+            whole(self.take_items(page).await?)
+        };
+        Ok(Response::from_parts(head, StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk))).boxed())))
+    }
+
+    async fn collect(&mut self, body: Body, is_progress: bool) -> Result<Vec<u8>, BoxError> {
+        let (mut chunks, mut bytes) = (pin!(body.into_data_stream()), Vec::new());
+        while let Some(chunk) = patiently(chunks.next()).await? {
+            bytes.extend_from_slice(&chunk?);
+            if is_progress {
+                self.report_bytes().await;
+            }
+        }
+        Ok(bytes)
+    }
+
+    async fn take_items(&mut self, page: Vec<u8>) -> Result<Vec<u8>, BoxError> {
+        let ObjectList { metadata, items, .. } = serde_json::from_slice(&page)
+            .map_err(|cause| format!("the answer is not a list: {}", redact::decode_error(&cause)))?;
+        drop(page);
+        self.report(Traffic::Page(items)).await;
+        Ok(serde_json::to_vec(&serde_json::json!({ "metadata": metadata, "items": [] }))?)
+    }
+
+    /// A break becomes a plain end, and is reported to the watch, as kube would swallow some kinds.
+    fn relay(self, chunks: impl Stream<Item = kube::Result<Bytes>> + Unpin) -> impl Stream<Item = Bytes> {
+        stream::unfold((self, chunks), async |(mut exchange, mut chunks)| match chunks.next().await {
+            Some(Ok(chunk)) => {
+                exchange.report_bytes().await;
+                Some((chunk, (exchange, chunks)))
+            }
+            end => {
+                exchange.report(Traffic::Closed(end.and_then(Result::err))).await;
+                None
+            }
+        })
+        .fuse()
+    }
+
+    async fn report_bytes(&mut self) {
+        if self.reported_at.is_none_or(|last| last.elapsed() >= REPORT_PERIOD) {
+            self.reported_at = Some(Instant::now());
+            self.report(Traffic::Heard).await;
+        }
+    }
+
+    async fn report(&mut self, traffic: Traffic<K>) {
+        self.reports.send(traffic).await.ok();
+    }
+}
+
+fn whole(bytes: Vec<u8>) -> BoxStream<'static, Bytes> {
+    stream::iter([bytes.into()]).boxed()
+}
+
+async fn patiently<T>(answer: impl Future<Output = T>) -> Result<T, BoxError> {
+    timeout(PATIENCE, answer).await.map_err(|_| format!("the server was silent for {PATIENCE:?}").into())
+}
+
+/// Makes a request that resumes from `version` begin just before it.
+fn resume_before(version: u64, request: &mut Request<Body>) -> Result<(), BoxError> {
+    if let Some(earlier) = version.checked_sub(1) {
+        let [from, to] = [version, earlier].map(|version| format!("resourceVersion={version}"));
+        let uri = request.uri().to_string();
+        let parts = Vec::from_iter(uri.split('&').map(|part| if part == from { &to } else { part }));
+        *request.uri_mut() = parts.join("&").parse()?;
+    }
+    Ok(())
+}

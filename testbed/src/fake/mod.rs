@@ -1,0 +1,226 @@
+//! An API server for one kind, in this process and on Tokio's clock, with faults that a real one cannot show.
+//!
+//! It speaks HTTP to a real kube `Client`, but through no socket.
+
+mod connection;
+mod request;
+mod storage;
+
+pub use connection::Connection;
+pub use request::{Answer, Request, Verb};
+pub use storage::Storage;
+
+use bytes::Bytes;
+use connection::status;
+use futures::{
+    StreamExt, TryStreamExt,
+    future::pending,
+    stream::{self, BoxStream},
+};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use kube::{
+    Client,
+    client::{Body, retry::RetryPolicy},
+};
+use serde_json::{Value, json};
+use std::{
+    fmt, io,
+    sync::{Arc, Mutex, MutexGuard},
+};
+use tokio::time::sleep;
+use tower::{BoxError, ServiceBuilder};
+
+type Chunks = BoxStream<'static, io::Result<Bytes>>;
+
+struct State {
+    storage: Storage,
+    connections: Vec<Connection>,
+    requests: Vec<Request>,
+    policy: Box<dyn FnMut(&Request) -> Answer + Send>,
+}
+
+/// The server. Clones are handles to the same one.
+#[derive(Clone)]
+pub struct FakeServer(Arc<Mutex<State>>);
+
+impl Default for FakeServer {
+    fn default() -> Self {
+        let (connections, requests) = Default::default();
+        let state =
+            State { storage: Storage::new(), connections, requests, policy: Box::new(|_| Answer::Serve) };
+        Self(Arc::new(Mutex::new(state)))
+    }
+}
+
+impl FakeServer {
+    /// A client that retries 429, 503 and 504 as kube's default one does.
+    pub fn client(&self) -> Client {
+        let server = self.clone();
+        let serve = move |request: http::Request<Body>| {
+            let (server, request) = (server.clone(), Request::parse(&request));
+            async move {
+                let (code, chunks) = server.respond(request).await?;
+                let body = StreamBody::new(chunks.map_ok(Frame::data));
+                Ok::<_, BoxError>(http::Response::builder().status(code).body(body)?)
+            }
+        };
+        Client::new(ServiceBuilder::new().retry(RetryPolicy::server_retry()).service_fn(serve), "default")
+    }
+
+    /// Decides from now on how each request is answered.
+    pub fn answer(&self, policy: impl FnMut(&Request) -> Answer + Send + 'static) {
+        self.state().policy = Box::new(policy);
+    }
+
+    /// From now on answers each request with this verb so, and serves the rest.
+    pub fn answer_each(&self, verb: Verb, answer: Answer) {
+        self.answer(move |request| if request.verb == verb { answer.clone() } else { Answer::Serve });
+    }
+
+    /// Serves every request from now on.
+    pub fn mend(&self) {
+        self.answer(|_| Answer::Serve);
+    }
+
+    /// The requests with this verb so far.
+    pub fn requests(&self, verb: Verb) -> Vec<Request> {
+        self.state().requests.iter().filter(|request| request.verb == verb).cloned().collect()
+    }
+
+    /// Works on the open watches, oldest first.
+    pub fn with_watches<R>(&self, work: impl FnOnce(&mut [Connection]) -> R) -> R {
+        let mut state = self.state();
+        state.connections.retain(Connection::is_open);
+        work(&mut state.connections)
+    }
+
+    /// Does the same to each open watch.
+    pub fn each_watch(&self, work: impl FnMut(&mut Connection)) {
+        self.with_watches(|watches| watches.iter_mut().for_each(work));
+    }
+
+    /// Creates or replaces the object `NAMESPACE/NAME`, and returns it with its name, UID and version.
+    pub fn put(&self, path: &str, object: Value) -> Value {
+        self.write([(path, Some(object))]);
+        Value::clone(&self.state().storage.objects[path])
+    }
+
+    /// Deletes objects, all at one version.
+    pub fn delete(&self, paths: &[&str]) {
+        self.write(paths.iter().map(|path| (*path, None)));
+    }
+
+    /// Changes what lists show of an object, with no new version and no event, as a new CRD default does.
+    pub fn alter(&self, path: &str, edit: impl FnOnce(&mut Value)) {
+        edit(Arc::make_mut(self.state().storage.objects.get_mut(path).expect("the object exists")));
+    }
+
+    /// Forgets the history, so that a watch which resumes or a list which continues gets 410.
+    pub fn compact(&self) {
+        self.state().storage.compact();
+    }
+
+    /// A copy of all that is stored.
+    pub fn back_up(&self) -> Storage {
+        self.state().storage.clone()
+    }
+
+    /// Goes back to a backup, which resets every connection.
+    pub fn restore(&self, backup: Storage) {
+        self.state().storage = backup;
+        self.each_watch(Connection::reset);
+    }
+
+    fn write<'a>(&self, writes: impl IntoIterator<Item = (&'a str, Option<Value>)>) {
+        let State { storage, connections, .. } = &mut *self.state();
+        connections.retain(Connection::is_open);
+        storage.revision += 1;
+        for (path, object) in writes {
+            let change = storage.write(path, object);
+            for connection in &mut *connections {
+                if let Some((kind, object)) = change.event_for(&connection.request) {
+                    connection.send(kind, object);
+                }
+            }
+        }
+    }
+
+    async fn respond(&self, request: Request) -> io::Result<(u16, Chunks)> {
+        let mut answer = {
+            let mut state = self.state();
+            state.requests.push(request.clone());
+            (state.policy)(&request)
+        };
+        loop {
+            return Ok(match answer {
+                Answer::After(delay, next) => {
+                    sleep(delay).await;
+                    answer = *next;
+                    continue;
+                }
+                Answer::Hang => pending().await,
+                Answer::Unreachable => return Err(io::ErrorKind::ConnectionRefused.into()),
+                Answer::Status(code) => (code, whole(status(code).to_string())),
+                Answer::Text(text) => (200, whole(text)),
+                Answer::Stall(text) => (200, whole(text).chain(stream::pending()).boxed()),
+                _ if request.verb == Verb::Watch => {
+                    (200, self.watch(request, !matches!(answer, Answer::EndlessList)))
+                }
+                _ => match (self.state().storage.page(&request), answer) {
+                    (None, _) => (410, whole(status(410).to_string())),
+                    (Some(page), Answer::Trickle(pause)) => {
+                        let page = page.to_string();
+                        let parts = Vec::from_iter(
+                            page.as_bytes().chunks(page.len().div_ceil(10)).map(Bytes::copy_from_slice),
+                        );
+                        let slowly = move |part: Bytes| async move {
+                            sleep(pause).await;
+                            Ok(part)
+                        };
+                        (200, stream::iter(parts).then(slowly).boxed())
+                    }
+                    (Some(page), _) => (200, whole(page.to_string())),
+                },
+            });
+        }
+    }
+
+    fn watch(&self, request: Request, ends_initial_events: bool) -> Chunks {
+        let State { storage, connections, .. } = &mut *self.state();
+        let (mut connection, chunks) = Connection::open(request.clone());
+        if request.is_streaming_list() {
+            storage.selected(&request).for_each(|object| connection.send("ADDED", object));
+            if ends_initial_events {
+                let annotations = json!({ "k8s.io/initial-events-end": "true" });
+                let metadata =
+                    json!({ "resourceVersion": storage.revision.to_string(), "annotations": annotations });
+                connection.send(
+                    "BOOKMARK",
+                    &json!({ "apiVersion": "v1", "kind": "Bookmark", "metadata": metadata }),
+                );
+            }
+        } else if request.parameter("resourceVersion").parse().unwrap_or(0) < storage.compacted {
+            connection.fail(410);
+        } else {
+            let missed = storage.history.iter().filter_map(|change| change.event_for(&request));
+            missed.for_each(|(kind, object)| connection.send(kind, object));
+        }
+        connections.push(connection);
+        chunks
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+}
+
+fn whole(text: String) -> Chunks {
+    stream::iter([Ok(text.into())]).boxed()
+}
+
+impl fmt::Debug for FakeServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FakeServer").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,110 @@
+//! A request to the fake server, and the ways in which it can be answered.
+
+use serde_json::Value;
+use std::{collections::BTreeMap, time::Duration};
+use tokio::time::Instant;
+
+/// What a request asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    /// A page of a list.
+    List,
+    /// A watch, perhaps with a streaming list.
+    Watch,
+    /// A list of one object's metadata, as a rewind check or a wait for a write makes.
+    Probe,
+}
+
+/// A request that the server has received.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// What it asks for.
+    pub verb: Verb,
+    /// When it arrived.
+    pub at: Instant,
+    namespace: Option<String>,
+    parameters: BTreeMap<String, String>,
+}
+
+/// What the server does with a request.
+#[derive(Clone, Debug)]
+pub enum Answer {
+    /// What a real server would.
+    Serve,
+    /// An error with this code.
+    Status(u16),
+    /// Nothing, for ever.
+    Hang,
+    /// The connection is refused.
+    Unreachable,
+    /// 200 with this text, and then the end.
+    Text(String),
+    /// 200 with this text, and then nothing, for ever.
+    Stall(String),
+    /// Serves a page in ten parts, with this long before each.
+    Trickle(Duration),
+    /// Serves a watch, but never marks the end of its initial events.
+    EndlessList,
+    /// Another answer, after a delay.
+    After(Duration, Box<Answer>),
+}
+
+impl Answer {
+    /// This answer, after `seconds`.
+    #[must_use]
+    pub fn after(self, seconds: u64) -> Self {
+        Self::After(Duration::from_secs(seconds), Box::new(self))
+    }
+}
+
+impl Request {
+    pub(super) fn parse<B>(request: &http::Request<B>) -> Self {
+        let query = request.uri().query().unwrap_or_default();
+        let parameters: BTreeMap<String, String> =
+            form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        let namespace = request.uri().path().split('/').skip_while(|part| *part != "namespaces").nth(1);
+        let is_for_metadata = request.headers().contains_key(http::header::ACCEPT);
+        let verb = match parameters.get("limit").map(String::as_str) {
+            _ if parameters.contains_key("watch") => Verb::Watch,
+            Some("1") | None if is_for_metadata => Verb::Probe,
+            _ => Verb::List,
+        };
+        Self { verb, at: Instant::now(), namespace: namespace.map(Into::into), parameters }
+    }
+
+    /// The namespace in its path.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// A parameter of its query, or the empty string.
+    pub fn parameter(&self, name: &str) -> &str {
+        self.parameters.get(name).map_or("", String::as_str)
+    }
+
+    /// Whether it is a watch that begins with a list.
+    pub fn is_streaming_list(&self) -> bool {
+        self.parameter("sendInitialEvents") == "true"
+    }
+
+    /// Understands `KEY`, `KEY=VALUE` and `KEY!=VALUE`.
+    pub(super) fn selects(&self, object: &Value) -> bool {
+        let meets = |selector: &str, value_of: &dyn Fn(&str) -> Option<String>| {
+            self.parameter(selector).split_terminator(',').all(|requirement| {
+                match requirement.split_once('=') {
+                    None => value_of(requirement).is_some(),
+                    Some((key, value)) => match key.strip_suffix('!') {
+                        Some(key) => value_of(key).as_deref() != Some(value),
+                        None => value_of(key).as_deref() == Some(value),
+                    },
+                }
+            })
+        };
+        let text = |value: &Value| value.as_str().map(String::from);
+        self.namespace().is_none_or(|namespace| object["metadata"]["namespace"] == namespace)
+            && meets("labelSelector", &|key| text(&object["metadata"]["labels"][key]))
+            && meets("fieldSelector", &|path| {
+                text(path.split('.').fold(object, |value, field| &value[field]))
+            })
+    }
+}
