@@ -1,0 +1,61 @@
+//! What the feature `metrics` exports.
+
+use crate::{support::idle, *};
+use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+use std::collections::BTreeMap;
+use testbed::fake::{Answer, Connection};
+
+fn exported(recorder: &DebuggingRecorder) -> BTreeMap<String, f64> {
+    let figures = recorder.snapshotter().snapshot().into_vec().into_iter().map(|(key, .., value)| {
+        assert_eq!(key.key().labels().next().unwrap().value(), "ConfigMap");
+        let value = match value {
+            DebugValue::Counter(count) => count as f64,
+            DebugValue::Gauge(level) => level.0,
+            DebugValue::Histogram(_) => panic!("{key:?}"),
+        };
+        (key.key().name().strip_prefix("kube_lockfree_").unwrap().to_owned(), value)
+    });
+    figures.collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_figure_is_exported_and_documented() {
+    let recorder = DebuggingRecorder::new();
+    let _installed = ::metrics::set_default_local_recorder(&recorder);
+    let (server, cache) = cached(&["ns/a", "ns/b"]).await;
+    server.put("ns/c", bad());
+    let _controller = Running::of(cache.controller().build(), idle);
+    pass(6).await;
+    let figures = exported(&recorder);
+    assert_eq!(figures.len(), 12);
+    for name in figures.keys() {
+        assert!(include_str!("../../../docs/operating.md").contains(&format!("`{name}`")), "{name}");
+    }
+    let names = ["ready", "objects", "undecodable_objects", "events_total", "stale_since_timestamp_seconds"];
+    assert_eq!(names.map(|name| figures[name]), [1.0, 2.0, 1.0, 3.0, 0.0]);
+
+    server.answer(|_| Answer::Unreachable);
+    server.each_watch(Connection::reset);
+    pass(10).await;
+    let since = cache.stats().stale_since.unwrap().duration_since(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(exported(&recorder)["stale_since_timestamp_seconds"], since.as_secs_f64());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_cache_is_not_ready_and_its_successor_counts_on() {
+    let recorder = DebuggingRecorder::new();
+    let _installed = ::metrics::set_default_local_recorder(&recorder);
+    let (_server, cache) = cached(&["ns/a", "ns/b", "ns/c"]).await;
+    pass(5).await;
+    drop(cache);
+    pass(1).await;
+    let (_server, successor) = cached(&["ns/a"]).await;
+    pass(5).await;
+    drop(successor);
+    pass(1).await;
+    let figures = exported(&recorder);
+    assert_eq!(
+        ["ready", "objects", "watches", "events_total"].map(|name| figures[name]),
+        [0.0, 0.0, 0.0, 4.0]
+    );
+}
