@@ -1,10 +1,10 @@
-//! The promise, over thousands of random watch histories. `SEED=n` plays one alone.
+//! Both promises, over thousands of random histories. `SEED=n` plays one alone.
 
 use testbed::simulation::{Scale, run};
 
 fn converges(seeds: impl Iterator<Item = u64>) {
     let only: Option<u64> = std::env::var("SEED").ok().map(|seed| seed.parse().expect("SEED is a number"));
-    let (mut owners, mut relists) = (0, 0);
+    let (mut owners, mut relists, mut long_outages, mut failed_reads) = (0, 0, 0, 0);
     for seed in only.map_or_else(|| seeds.collect(), |seed| vec![seed]) {
         let scale = Scale { names: 4 + seed as usize % 5, steps: 20 + seed as usize % 180 };
         let report =
@@ -12,19 +12,23 @@ fn converges(seeds: impl Iterator<Item = u64>) {
         assert!(report.faults.is_empty(), "SEED={seed}: {:#?}", report.faults);
         owners += report.owners;
         relists += report.relists;
+        long_outages += report.long_outages;
+        failed_reads += report.failed_reads;
     }
-    assert!(
-        only.is_some() || (owners > 2000 && relists > 1000),
-        "too tame: {owners} owners, {relists} relists"
-    );
+    if only.is_none() {
+        assert!(owners > 1000, "too tame: {owners} owners");
+        assert!(relists > 1000, "too tame: {relists} relists");
+        assert!(long_outages > 1000, "too tame: {long_outages} checks in long outages");
+        assert!(failed_reads > 1000, "too tame: {failed_reads} failed reads");
+    }
 }
 
 #[test]
 fn every_owner_ends_current_for_even_seeds() {
-    converges((0..4000).step_by(2));
+    converges((0..2000).step_by(2));
 }
 
 #[test]
 fn every_owner_ends_current_for_odd_seeds() {
-    converges((1..4000).step_by(2));
+    converges((1..2000).step_by(2));
 }

@@ -1,4 +1,4 @@
-//! Random watch histories through the real adapters and `Controller`, on paused time.
+//! Random histories of a fake server, through the real client, adapters and `Controller`, on paused time.
 
 mod server;
 mod workload;
@@ -10,7 +10,7 @@ use kube::{
     ResourceExt,
     runtime::controller::{Action, Config},
 };
-use kube_lockfree::{Cache, CacheEvent, Error, Tracker, source::BoxSource};
+use kube_lockfree::{Cache, CacheEvent, Error, Health, Tracker, source::BoxSource};
 use server::Server;
 use std::{
     collections::{BTreeSet, HashMap},
@@ -20,7 +20,10 @@ use std::{
     time::Duration,
 };
 use tokio::time::{sleep, timeout};
-use workload::{Inputs, Seen, random_object, stamp, truth};
+use workload::{Inputs, Seen, name_in, random_object, stamp, truth, without_last_good_states};
+
+/// A cache whose watches have been cut off for this long must not be healthy.
+const LONGEST_BLINDNESS: Duration = Duration::from_secs(150);
 
 /// How large a history is.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +45,10 @@ pub struct Report {
     pub reconciles: usize,
     /// Relists completed.
     pub relists: u64,
+    /// Times that a cache's health was checked after it had been cut off for 150 s.
+    pub long_outages: usize,
+    /// Reads that failed.
+    pub failed_reads: usize,
     /// Every broken promise. There should be none.
     pub faults: Vec<String>,
 }
@@ -55,6 +62,7 @@ struct Context {
 struct Record {
     rng: Rng,
     reconciles: usize,
+    failed_reads: usize,
     last_seen: HashMap<String, Seen>,
 }
 
@@ -67,12 +75,15 @@ async fn reconcile(owner: Arc<ConfigMap>, context: Arc<Context>) -> io::Result<A
     let reads = context.tracker.begin(&owner);
     // Now and then the reconcile is cancelled between two reads, or fails after them.
     let patience = if dice == 0 { pause * 3 / 2 } else { Duration::MAX };
-    let seen =
-        timeout(patience, context.inputs.read(&owner, &reads, pause)).await?.map_err(io::Error::other)?;
+    let outcome = timeout(patience, context.inputs.read(&owner, &context.tracker, &reads, pause)).await?;
     if dice == 1 {
         return Err(io::Error::other("simulated failure"));
     }
-    context.record.lock().unwrap().last_seen.insert(owner.name_any(), seen);
+    // A failed read asks for no requeue, so only the tracker can make up for it.
+    let mut record = context.record.lock().unwrap();
+    record.failed_reads += usize::from(outcome.is_err());
+    let seen = outcome.unwrap_or_else(|error| Seen::from([format!("{:?}", error.kind())]));
+    record.last_seen.insert(owner.name_any(), seen);
     reads.finish();
     Ok(Action::await_change())
 }
@@ -86,12 +97,13 @@ pub fn run(seed: u64, scale: Scale) -> Report {
 async fn play(mut rng: Rng, scale: Scale) -> Report {
     let (mut owner_server, mut input_server) = (Server::default(), Server::default());
     let lag_limit = [2, 10, 65_536, 65_536][rng.usize(..4)];
-    let owners = Cache::builder().lag_limit(lag_limit).stream(owner_server.watch(|_| true)).build();
+    let mut config = || Server::random_config(scale.names, &mut rng);
+    let owners = Cache::builder().lag_limit(lag_limit).watch(owner_server.api(), config()).build();
     // Two overlapping selectors, so that objects move between watches.
     let inputs = Cache::builder()
         .lag_limit(lag_limit)
-        .stream(input_server.watch(|input| input.labels()["tier"] != "web"))
-        .stream(input_server.watch(|input| input.labels()["tier"] != "db"))
+        .watch(input_server.api(), config().labels("tier!=web"))
+        .watch(input_server.api(), config().labels("tier!=db"))
         .build();
     let mut replica = Replica { events: inputs.subscribe(), stamps: BTreeSet::new(), is_consistent: true };
 
@@ -99,67 +111,102 @@ async fn play(mut rng: Rng, scale: Scale) -> Report {
     let _unpolled = rng.bool().then(|| owners.controller().build());
     // `owns` also holds reconciles back until the inputs are ready.
     let builder = owners.controller().owns(&inputs);
-    let record = Mutex::new(Record { rng: rng.fork(), reconciles: 0, last_seen: HashMap::new() });
+    let record =
+        Mutex::new(Record { rng: rng.fork(), reconciles: 0, failed_reads: 0, last_seen: HashMap::new() });
     let context = Arc::new(Context { tracker: builder.tracker(), inputs: Inputs::new(inputs), record });
     let controller =
         builder.build().with_config(Config::default().concurrency(rng.u16(..4) * scale.names as u16 / 4));
     let retry = |_, _: &io::Error, _| Action::requeue(Duration::from_secs(1));
     let mut controller = pin!(controller.run(reconcile, retry, Arc::clone(&context)).for_each(async |_| ()));
 
+    let (mut long_outages, mut faults) = (0, Vec::new());
     for _ in 0..scale.steps {
         let server = if rng.u8(..3) == 0 { &mut owner_server } else { &mut input_server };
         match rng.u8(..10) {
             0..4 => change(server, scale.names, &mut rng),
-            4..7 => server.disturb(&mut rng, scale.names),
+            4..7 => server.disturb(&mut rng, scale.names / 2),
             // While only this sleeps, the controller is a stalled subscriber.
             7 => sleep(Duration::from_millis(rng.u64(..400))).await,
             8 if rng.bool() => replica.catch_up(),
-            _ => drop(timeout(Duration::from_millis(1 << rng.u8(..12)), &mut controller).await),
+            8 if !server.cut_off_for().is_zero() => {
+                let rest = LONGEST_BLINDNESS.saturating_sub(server.cut_off_for());
+                timeout(rest, &mut controller).await.expect_err("the controller keeps running");
+            }
+            _ => drop(timeout(Duration::from_millis(1 << rng.u8(..15)), &mut controller).await),
+        }
+        for (server, cache) in [(&owner_server, &owners), (&input_server, &context.inputs.cache)] {
+            if server.cut_off_for() >= LONGEST_BLINDNESS {
+                long_outages += 1;
+                // Bad objects alone would keep it from `Healthy`, and prove nothing.
+                if cache.health().errors().iter().all(|error| error.object().is_some()) {
+                    faults.push(format!("{} after {:?} cut off", cache.health(), server.cut_off_for()));
+                }
+            }
         }
     }
 
-    let quiet = Duration::from_secs(60);
+    // Long enough to reopen a silent watch, and then to relist.
     owner_server.calm_down();
     input_server.calm_down();
-    timeout(quiet, &mut controller).await.expect_err("the controller keeps running");
+    timeout(LONGEST_BLINDNESS, &mut controller).await.expect_err("the controller keeps running");
     replica.catch_up();
     let mut report = judge(&owner_server, &input_server, &context, &replica);
+    for (server, cache) in [(&owner_server, &owners), (&input_server, &context.inputs.cache)] {
+        if cache.undecodable().len() != server.bad.len()
+            || (cache.health() == Health::Healthy) != server.bad.is_empty()
+        {
+            faults.push(format!("{} at rest, with {} bad objects", cache.health(), server.bad.len()));
+        }
+    }
     report.relists += owners.stats().relists;
+    report.long_outages = long_outages;
+    report.faults.extend(faults);
 
-    (0..scale.names).for_each(|number| owner_server.write(number, None));
-    owner_server.calm_down();
-    timeout(quiet, &mut controller).await.expect_err("the controller keeps running");
+    owner_server.delete(&Vec::from_iter(0..scale.names));
+    timeout(Duration::from_secs(20), &mut controller).await.expect_err("the controller keeps running");
     if context.tracker.edges() > 0 {
         report.faults.push(format!("{} edges outlived their owners", context.tracker.edges()));
     }
     report
 }
 
-/// Edits, deletes, re-creates, or creates and at once deletes.
+/// Edits, spoils, deletes, re-creates, or creates and at once deletes. A delete may take neighbours with it.
 fn change(server: &mut Server, names: usize, rng: &mut Rng) {
     let number = rng.usize(..names);
     let exists_in_turn: &[bool] =
-        [&[true][..], &[true], &[true], &[false], &[false, true], &[true, false]][rng.usize(..6)];
+        [&[true][..], &[true], &[true], &[true], &[false], &[false, true], &[true, false]][rng.usize(..7)];
     for exists in exists_in_turn {
-        server.write(number, exists.then(|| random_object(number, names, rng)));
+        if *exists {
+            server.put(number, random_object(number, names, rng), rng.u8(..10) == 0);
+        } else {
+            let count = if rng.u8(..4) == 0 { 3 } else { 1 };
+            server.delete(&Vec::from_iter((number..names).take(count)));
+        }
     }
 }
 
 fn judge(owners: &Server, inputs: &Server, context: &Context, replica: &Replica) -> Report {
     let record = context.record.lock().unwrap();
-    let stale = owners.objects.values().filter_map(|owner| {
-        let (seen, truth) = (record.last_seen.get(&owner.name_any()), truth(owner, inputs));
-        (seen != Some(&truth)).then(|| format!("{} saw {seen:?}, not {truth:?}", owner.name_any()))
+    let good_owners = owners.objects.values().filter(|owner| !owners.is_bad(&owner.name_any()));
+    let stale = good_owners.filter_map(|owner| {
+        let seen =
+            record.last_seen.get(&owner.name_any()).map(|seen| without_last_good_states(seen, owner, inputs));
+        let truth = truth(owner, inputs);
+        (seen.as_ref() != Some(&truth)).then(|| format!("{} saw {seen:?}, not {truth:?}", owner.name_any()))
     });
     let mut faults: Vec<String> = stale.collect();
-    if !replica.is_consistent || replica.stamps != inputs.objects.values().map(stamp).collect() {
+    let is_good = |stamp: &&String| !inputs.is_bad(name_in(stamp));
+    let stamps = BTreeSet::from_iter(inputs.objects.values().map(stamp));
+    if !replica.is_consistent || !replica.stamps.iter().filter(is_good).eq(stamps.iter().filter(is_good)) {
         faults.push("a subscriber's events do not add up to the cluster".into());
     }
     Report {
         owners: owners.objects.len(),
-        changes: owners.revision + inputs.revision,
+        changes: owners.changes + inputs.changes,
         reconciles: record.reconciles,
         relists: context.inputs.cache.stats().relists,
+        long_outages: 0,
+        failed_reads: record.failed_reads,
         faults,
     }
 }

@@ -1,107 +1,158 @@
-//! One kind on a simulated API server, and its unreliable watches.
+//! One kind on a fake server, with the truth to check against, and random faults.
 
+use crate::fake::{Answer, Connection, FakeServer, Verb};
 use fastrand::Rng;
-use futures::{Stream, channel::mpsc};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    core::Status,
-    runtime::watcher::{self, Event},
+use kube::{Api, ResourceExt, runtime::watcher::Config};
+use serde_json::json;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
 };
-use std::collections::{BTreeMap, VecDeque};
+use tokio::time::Instant;
 
-type Message = Result<Event<ConfigMap>, u16>;
+pub(super) fn locate(number: usize) -> (String, String) {
+    (format!("ns-{}", number % 2), format!("object-{number}"))
+}
 
-struct Watch {
-    selects: fn(&ConfigMap) -> bool,
-    /// Sent by the server and not yet received. An error is its status code.
-    in_flight: VecDeque<Message>,
-    is_connected: bool,
-    receiver: mpsc::UnboundedSender<watcher::Result<Event<ConfigMap>>>,
+fn path(number: usize) -> String {
+    let (namespace, name) = locate(number);
+    format!("{namespace}/{name}")
 }
 
 #[derive(Default)]
 pub(super) struct Server {
+    fake: FakeServer,
+    /// A bad object is here as it would be without its bad field.
     pub(super) objects: BTreeMap<usize, ConfigMap>,
-    pub(super) revision: usize,
-    watches: Vec<Watch>,
+    pub(super) bad: BTreeSet<usize>,
+    pub(super) changes: usize,
+    cut_off_at: Option<Instant>,
 }
 
 impl Server {
-    pub(super) fn watch(
-        &mut self,
-        selects: fn(&ConfigMap) -> bool,
-    ) -> impl Stream<Item = watcher::Result<Event<ConfigMap>>> + use<> {
-        let (receiver, events) = mpsc::unbounded();
-        self.watches.push(Watch { selects, in_flight: VecDeque::new(), is_connected: false, receiver });
-        events
+    pub(super) fn api(&self) -> Api<ConfigMap> {
+        Api::all(self.fake.client())
     }
 
-    /// Creates, updates or (for `None`) deletes an object.
-    pub(super) fn write(&mut self, number: usize, mut new: Option<ConfigMap>) {
-        self.revision += 1;
-        let mut old = self.objects.remove(&number);
-        for object in old.iter_mut().chain(&mut new) {
-            object.metadata.resource_version = Some(self.revision.to_string());
-        }
-        if let Some(new) = &mut new {
-            new.metadata.uid = Some(
-                old.as_ref()
-                    .and_then(|old| old.metadata.uid.clone())
-                    .unwrap_or(format!("uid-{}", self.revision)),
-            );
-            self.objects.insert(number, new.clone());
-        }
-        for watch in self.watches.iter_mut().filter(|watch| watch.is_connected) {
-            let applied = new.clone().filter(watch.selects).map(Event::Apply);
-            watch
-                .in_flight
-                .extend(applied.or_else(|| old.clone().filter(watch.selects).map(Event::Delete)).map(Ok));
-        }
+    /// Pages are short, so that faults fall between them.
+    pub(super) fn random_config(names: usize, rng: &mut Rng) -> Config {
+        if rng.u8(..4) == 0 { Config::default().streaming_lists() } else { Config::default() }
+            .page_size(names as u32 / 2)
     }
 
-    /// Makes one watch deliver, repeat itself, stumble, break or reconnect.
-    pub(super) fn disturb(&mut self, rng: &mut Rng, one_break_in: usize) {
-        let chosen = rng.usize(..self.watches.len());
-        let watch = &mut self.watches[chosen];
-        if !watch.is_connected {
-            watch.relist(&self.objects);
-        } else if rng.usize(..one_break_in) == 0 {
-            // This cuts a list short too, if one is in flight.
-            watch.in_flight.truncate(rng.usize(..=watch.in_flight.len()));
-            watch.in_flight.push_back(Err(410));
-            watch.is_connected = false;
-        } else if rng.u8(..10) == 0 {
-            let last_event =
-                watch.in_flight.back().filter(|last| matches!(last, Ok(Event::Apply(_) | Event::Delete(_))));
-            watch.in_flight.push_back(last_event.cloned().unwrap_or(Err(503)));
+    pub(super) fn put(&mut self, number: usize, mut object: ConfigMap, is_bad: bool) {
+        let mut json = json!(object);
+        if is_bad {
+            json["immutable"] = json!("maybe");
+            self.bad.insert(number);
         } else {
-            watch.deliver(rng.usize(..=watch.in_flight.len()));
+            self.bad.remove(&number);
         }
+        let stored = self.fake.put(&path(number), json);
+        object.metadata.resource_version = stored["metadata"]["resourceVersion"].as_str().map(Into::into);
+        self.objects.insert(number, object);
+        self.changes += 1;
     }
 
-    /// Reconnects every watch and delivers all that is in flight.
-    pub(super) fn calm_down(&mut self) {
-        for watch in &mut self.watches {
-            if !watch.is_connected {
-                watch.relist(&self.objects);
-            }
-            watch.deliver(watch.in_flight.len());
+    /// All at one version.
+    pub(super) fn delete(&mut self, numbers: &[usize]) {
+        let paths = Vec::from_iter(numbers.iter().copied().map(path));
+        self.fake.delete(&Vec::from_iter(paths.iter().map(String::as_str)));
+        for number in numbers {
+            self.objects.remove(number);
+            self.bad.remove(number);
         }
+        self.changes += numbers.len();
+    }
+
+    pub(super) fn is_bad(&self, name: &str) -> bool {
+        self.bad.iter().any(|number| self.objects[number].name_any() == name)
+    }
+
+    /// How long no watch has been able to hear from the server.
+    pub(super) fn cut_off_for(&self) -> Duration {
+        self.cut_off_at.map_or(Duration::ZERO, |at| at.elapsed())
+    }
+
+    /// Delays or delivers the events of one watch, and now and then does worse.
+    pub(super) fn disturb(&mut self, rng: &mut Rng, one_fault_in: usize) {
+        if rng.usize(..one_fault_in) == 0 {
+            return match rng.u8(..8) {
+                0 => self.cut_off(rng),
+                1 => self.be_flaky(rng),
+                2 | 3 => self.mend(),
+                _ => self.end_a_watch(rng),
+            };
+        }
+        self.with_a_watch(rng, |watch, rng| match rng.u8(..10) {
+            0 => watch.repeat(),
+            1..5 => watch.hold(true),
+            5 => watch.hold(false),
+            _ => watch.deliver(rng.usize(1..4)),
+        });
+    }
+
+    /// Mends the server. A connection that has gone silent stays so.
+    pub(super) fn calm_down(&mut self) {
+        self.mend();
+        self.fake.each_watch(|watch| watch.hold(false));
+    }
+
+    fn mend(&mut self) {
+        self.fake.mend();
+        self.cut_off_at = None;
+    }
+
+    fn with_a_watch(&self, rng: &mut Rng, work: impl FnOnce(&mut Connection, &mut Rng)) {
+        self.fake.with_watches(|watches| rng.choice(watches).map(|watch| work(watch, rng)));
+    }
+
+    fn end_a_watch(&self, rng: &mut Rng) {
+        if rng.bool() {
+            self.fake.compact();
+        }
+        self.with_a_watch(rng, |watch, rng| {
+            watch.deliver(rng.usize(..3));
+            match rng.u8(..6) {
+                0 => watch.close(),
+                1 => watch.go_silent(),
+                2 => watch.fail(410),
+                3 => watch.fail(500),
+                _ => watch.reset(),
+            }
+        });
+    }
+
+    /// No watch works from now on, though lists may.
+    fn cut_off(&mut self, rng: &mut Rng) {
+        let (answer, do_lists_work) = (random_failure(rng), rng.bool());
+        self.fake.answer(move |it| {
+            if do_lists_work && it.verb != Verb::Watch { Answer::Serve } else { answer.clone() }
+        });
+        self.fake.each_watch(if rng.bool() { Connection::go_silent } else { Connection::reset });
+        self.cut_off_at = Some(Instant::now());
+    }
+
+    fn be_flaky(&mut self, rng: &mut Rng) {
+        let mut rng = rng.fork();
+        self.cut_off_at = None;
+        self.fake.answer(move |_| match rng.u8(..8) {
+            0 | 1 => random_failure(&mut rng),
+            2 => Answer::Trickle(Duration::from_millis(rng.u64(..300))),
+            3 => Answer::EndlessList,
+            4 => Answer::Serve.after(rng.u64(..3)),
+            _ => Answer::Serve,
+        });
     }
 }
 
-impl Watch {
-    fn relist(&mut self, objects: &BTreeMap<usize, ConfigMap>) {
-        let listed = objects.values().filter(|object| (self.selects)(object)).cloned().map(Event::InitApply);
-        self.in_flight.extend([Event::Init].into_iter().chain(listed).chain([Event::InitDone]).map(Ok));
-        self.is_connected = true;
-    }
-
-    fn deliver(&mut self, count: usize) {
-        let as_error =
-            |code: u16| watcher::Error::WatchError(Status::failure("simulated", "").with_code(code).boxed());
-        for message in self.in_flight.drain(..count) {
-            self.receiver.unbounded_send(message.map_err(as_error)).expect("the cache is running");
-        }
+fn random_failure(rng: &mut Rng) -> Answer {
+    match rng.u8(..8) {
+        0 | 1 => Answer::Hang,
+        2 => Answer::Unreachable,
+        3 => Answer::Status(403).after(5),
+        4 => Answer::Text(String::new()),
+        _ => Answer::Status([403, 404, 422, 429, 500][rng.usize(..5)]),
     }
 }

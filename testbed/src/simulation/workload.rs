@@ -1,13 +1,13 @@
 //! What the simulated owners read, through the adapters and straight from the server's truth.
 
-use super::server::Server;
+use super::server::{Server, locate};
 use fastrand::Rng;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{
     ResourceExt,
     core::{Expression, ObjectMeta},
 };
-use kube_lockfree::{Cache, Error, Index, Query, Reads};
+use kube_lockfree::{Cache, Error, Index, Query, Reads, Tracker};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const TIERS: [&str; 3] = ["web", "db", "batch"];
@@ -15,9 +15,8 @@ const TIERS: [&str; 3] = ["web", "db", "batch"];
 /// The versions of all that one reconcile read, with a note for each absent object.
 pub(super) type Seen = BTreeSet<String>;
 
-fn locate(number: usize) -> (String, String) {
-    (format!("ns-{}", number % 2), format!("object-{number}"))
-}
+/// All that a reconcile saw if a read failed on a bad object.
+pub(super) const UNDECODABLE: &str = "Undecodable";
 
 /// An object that names another (`next`), has a `tier`, and is owned by an owner in its namespace.
 pub(super) fn random_object(number: usize, names: usize, rng: &mut Rng) -> ConfigMap {
@@ -68,30 +67,34 @@ impl Inputs {
     }
 
     /// Reads what `owner`'s plan says, pausing between reads so that the cluster changes under it.
+    ///
+    /// The list is a helper's, with reads of its own.
     pub(super) async fn read(
         &self,
         owner: &ConfigMap,
+        tracker: &Tracker<ConfigMap>,
         reads: &Reads<ConfigMap>,
         pause: Duration,
     ) -> Result<Seen, Error> {
         let mut seen = Seen::from([format!("self {}", stamp(owner))]);
         let mut next = field(owner, "next");
         let group = Expression::Equal("group".into(), owner.labels()["group"].clone());
+        let helper = tracker.begin(owner);
         let listed: Vec<Arc<ConfigMap>> = match field(owner, "plan") {
             0 => Vec::new(),
             1 => {
                 let query =
                     Query::all().matching(group).matching(Expression::NotEqual("tier".into(), "db".into()));
-                reads.list(&self.cache, &query).await?
+                helper.list(&self.cache, &query).await?
             }
             2 => {
-                reads
-                    .list(&self.cache, &Query::all().in_namespace("ns-0").indexed(&self.by_next, next))
-                    .await?
+                let query = Query::all().in_namespace("ns-0").indexed(&self.by_next, next);
+                helper.list(&self.cache, &query.skip_undecodable()).await?
             }
             // Untracked: only `owns` keeps this one current.
             _ => self.cache.list(&Query::all().indexed(&self.by_parent, owner.name_any())),
         };
+        helper.finish();
         seen.extend(listed.iter().map(|input| format!("listed {}", stamp(input))));
         for _ in 0..2 {
             tokio::time::sleep(pause).await;
@@ -118,9 +121,29 @@ pub(super) fn truth(owner: &ConfigMap, inputs: &Server) -> Seen {
         2 => number.is_multiple_of(2) && field(input, "next") == next,
         _ => parent(input) == owner.name_any(),
     };
-    seen.extend(inputs.objects.iter().filter(is_listed).map(|(_, input)| format!("listed {}", stamp(input))));
+    for (number, input) in inputs.objects.iter().filter(is_listed) {
+        if !inputs.bad.contains(number) {
+            seen.insert(format!("listed {}", stamp(input)));
+        } else if plan == 1 {
+            return Seen::from([UNDECODABLE.into()]);
+        }
+    }
     for _ in 0..2 {
+        if inputs.bad.contains(&next) {
+            return Seen::from([UNDECODABLE.into()]);
+        }
         next = follow(next, inputs.objects.get(&next), &mut seen);
     }
     seen
+}
+
+/// Leaves out what an untracked list showed of objects that are bad now: any good state that they once had.
+pub(super) fn without_last_good_states(seen: &Seen, owner: &ConfigMap, inputs: &Server) -> Seen {
+    let is_bad =
+        |entry: &str| entry.strip_prefix("listed ").is_some_and(|stamp| inputs.is_bad(name_in(stamp)));
+    seen.iter().filter(|entry| field(owner, "plan") < 3 || !is_bad(entry)).cloned().collect()
+}
+
+pub(super) fn name_in(stamp: &str) -> &str {
+    stamp.split_once('@').map_or(stamp, |(name, _)| name)
 }
