@@ -1,5 +1,6 @@
 //! A control plane of one's own, run by `scripts/control-plane`.
 
+use crate::process::signal;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::{
     core::v1::{Namespace, ServiceAccount},
@@ -12,6 +13,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use std::{
+    fs,
     io::{BufRead, BufReader},
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -76,6 +78,11 @@ impl ControlPlane {
     pub async fn restart_apiserver(&self, flags: &[&str]) -> Result<()> {
         self.run("stop-apiserver", &[]).await?;
         self.run("start-apiserver", flags).await
+    }
+
+    /// Sends the API server a signal: `STOP` freezes it with its connections open, and `CONT` thaws it.
+    pub fn signal_apiserver(&self, name: &str) -> Result<()> {
+        signal(name, fs::read_to_string(self.dir.join("apiserver.pid"))?.trim().parse()?)
     }
 
     /// Makes `changes` in such a way that a paused watcher can only learn of them by a relist.

@@ -20,17 +20,23 @@ pub enum Fault {
     RbacWithdrawn,
     /// The CRD is deleted with all its objects, and they are created again.
     CrdRecreated,
+    /// The API server is frozen, with its connections open, until the operator notices.
+    ApiServerFrozen,
+    /// An App does not deserialize, in an event and then in a list, and is mended.
+    BadObject,
 }
 
 impl Fault {
     /// Every fault.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::ApiServerKilled,
         Self::EtcdStopped,
         Self::OperatorPaused,
         Self::ContinueTokenExpired,
         Self::RbacWithdrawn,
         Self::CrdRecreated,
+        Self::ApiServerFrozen,
+        Self::BadObject,
     ];
 
     /// Causes the fault, confirms from the operator's log that it bit, and mends it.
@@ -45,18 +51,7 @@ impl Fault {
                 eventually("etcd serves again", async || plane.advance_revision().await.is_ok()).await;
                 Ok(())
             }
-            Self::OperatorPaused => {
-                let pause = async {
-                    operator.signal("STOP")?;
-                    let let_changes_happen = async {
-                        sleep(Duration::from_secs(2)).await;
-                        Ok(())
-                    };
-                    plane.in_a_gap(let_changes_happen).await?;
-                    operator.signal("CONT")
-                };
-                felt(operator, "answered 410", pause).await
-            }
+            Self::OperatorPaused => pause_past_the_watches(scenario).await,
             Self::ContinueTokenExpired => expire_continue_token(scenario).await,
             Self::RbacWithdrawn => {
                 plane.revoke().await?;
@@ -69,6 +64,16 @@ impl Fault {
                 fleet.install_crd(program).await?;
                 fleet.seed(&[Kind::App]).await
             }
+            Self::ApiServerFrozen => {
+                felt(operator, "has not opened the watch", async { plane.signal_apiserver("STOP") }).await?;
+                plane.signal_apiserver("CONT")
+            }
+            Self::BadObject => {
+                felt(operator, "does not deserialize", fleet.spoil(0)).await?;
+                pause_past_the_watches(scenario).await?;
+                sleep(Duration::from_secs(3)).await;
+                fleet.write(Kind::App, 0, 1).await
+            }
         }
     }
 }
@@ -78,6 +83,19 @@ async fn felt(operator: &Process, symptom: &str, cause: impl Future<Output = Res
     cause.await?;
     eventually(&format!("the operator logs {symptom:?}"), async || operator.logged(symptom) > before).await;
     Ok(())
+}
+
+async fn pause_past_the_watches(Scenario { plane, operator, .. }: &Scenario) -> Result<()> {
+    let pause = async {
+        operator.signal("STOP")?;
+        let let_changes_happen = async {
+            sleep(Duration::from_secs(2)).await;
+            Ok(())
+        };
+        plane.in_a_gap(let_changes_happen).await?;
+        operator.signal("CONT")
+    };
+    felt(operator, "answered 410", pause).await
 }
 
 /// Lets the operator run for moments only, while the server compacts its history every second.

@@ -80,11 +80,16 @@ impl Fleet {
     }
 
     /// Installs the CRD that `operator --print-crd` prints, and waits until it is served.
+    ///
+    /// Its schema is made a little laxer than the operator's type, for [`Self::spoil`].
     pub async fn install_crd(&self, operator: &Path) -> Result<()> {
         let printed = Command::new(operator).arg("--print-crd").output()?;
         ensure!(printed.status.success(), "--print-crd failed");
         let crds: Api<CustomResourceDefinition> = Api::all(self.client.clone());
-        apply(&crds, CRD, serde_json::from_slice(&printed.stdout)?).await?;
+        let mut crd: Value = serde_json::from_slice(&printed.stdout)?;
+        let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        spec["properties"]["secrets"]["items"]["required"] = json!([]);
+        apply(&crds, CRD, crd).await?;
         crate::eventually("the CRD is served", async || self.list(Kind::App).await.is_ok()).await;
         Ok(())
     }
@@ -143,6 +148,12 @@ impl Fleet {
             }
         }
         apply(&self.api(kind, number), &name(number), object).await
+    }
+
+    /// Writes an App that the operator cannot deserialize, as its input has no name.
+    pub async fn spoil(&self, number: usize) -> Result<()> {
+        let app = json!({ "apiVersion": "example.com/v1", "kind": "App", "spec": { "secrets": [{}] } });
+        apply(&self.api(Kind::App, number), &name(number), app).await
     }
 
     /// Deletes an object, if it exists.

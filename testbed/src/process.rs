@@ -42,6 +42,12 @@ fn collect(pipe: Option<impl Read + Send + 'static>) -> Result<Lines> {
     Ok(lines)
 }
 
+pub(crate) fn signal(name: &str, process: u32) -> Result<()> {
+    let status = Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status()?;
+    ensure!(status.success(), "could not send {name}");
+    Ok(())
+}
+
 fn count(lines: &Lines, text: &str) -> usize {
     lines.lock().unwrap().iter().filter(|line| line.contains(text)).count()
 }
@@ -73,10 +79,7 @@ impl Process {
 
     /// Sends a signal, such as `STOP` or `CONT`.
     pub fn signal(&self, name: &str) -> Result<()> {
-        let status =
-            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status()?;
-        ensure!(status.success(), "could not send {name}");
-        Ok(())
+        signal(name, self.child.id())
     }
 
     /// Resident memory in MiB. Linux only, as are the other measures.

@@ -1,6 +1,6 @@
 use crate::{Cluster, PATIENCE, next_ok, support::*, until_holds};
 use anyhow::Result;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
     Api, ResourceExt,
     core::{ApiResource, DynamicObject, PartialObjectMeta, TypeMeta},
@@ -123,6 +123,35 @@ async fn a_transform_strips_managed_fields_and_a_filter_passes_labels_and_delete
     cache.wait_for_delete(&relabelled, PATIENCE).await?;
     let [old, new] = [edited, relabelled].map(|map| format!("one/a@{}", map.resource_version().unwrap()));
     assert_eq!(drain(&mut events), [format!("Updated({old} -> {new})"), format!("Deleted({new})")]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a control plane; run scripts/test"]
+async fn a_bad_selector_a_wrong_kind_and_an_unwatched_namespace_are_named_and_a_streaming_list_falls_back()
+-> Result<()> {
+    // With its watch cache on, this control plane cannot serve streaming lists.
+    let cluster = Cluster::start("").await?;
+    let owner = cluster.put("one/a").await?;
+    let (maps, secrets) = (ApiResource::erase::<ConfigMap>(&()), ApiResource::erase::<Secret>(&()));
+    let api = |namespace: &str, resource| {
+        Api::<DynamicObject>::namespaced_with(cluster.client.clone(), namespace, resource)
+    };
+    let cache = Cache::builder_with(maps.clone())
+        .watch(api("one", &maps), Config::default().streaming_lists())
+        .build();
+    cache.add_watch(api("two", &maps), Config::default().fields("no.such=field"));
+    cache.add_watch(api("one", &secrets), Config::default());
+    cache.ready_within(PATIENCE).await?;
+    assert_eq!(names(cache.snapshot()), ["a"]);
+    let kinds = Vec::from_iter(cache.health().errors().iter().map(|error| error.kind()));
+    assert_eq!(kinds, [ErrorKind::WrongKind, ErrorKind::Rejected]);
+
+    let builder = cluster.cache("one", Config::default()).await?.controller();
+    let reads = builder.tracker().begin(&owner);
+    assert!(reads.get(&cache, "one", "a").await?.is_some());
+    assert_eq!(reads.get(&cache, "two", "a").await.unwrap_err().kind(), ErrorKind::Rejected);
+    assert_eq!(reads.get(&cache, "three", "a").await.unwrap_err().kind(), ErrorKind::Unwatched);
     Ok(())
 }
 

@@ -16,6 +16,7 @@ async fn a_cache_catches_up_with_every_kind_of_write() -> Result<()> {
         let written = cluster.put(&format!("one/a cached={}", round / 2)).await?;
         cache.wait_for_write(&written, PATIENCE).await?;
         assert_eq!(held(), written.resource_version());
+        cache.wait_for_write(&written, Duration::ZERO).await?;
     }
     for outside in ["one/a left=1", "one/a left=2", "one/never-inside", "two/a cached=1"] {
         cache.wait_for_write(&cluster.put(outside).await?, PATIENCE).await?;

@@ -1,6 +1,7 @@
 //! The adapters and the examples against a real API server. Each test starts its own.
 
 mod caches;
+mod custom_resources;
 mod examples;
 mod fresh_reads;
 mod operator;

@@ -22,6 +22,8 @@ async fn a_disconnect_leaves_no_app_stale_and_an_idle_relist_reconciles_none() -
     let scenario = Scenario::start(&built_example("operator")?, Size::DEFAULT).await?;
     let fleet = &scenario.fleet;
     Fleet::for_each(0..300, async |number| fleet.delete(Kind::ALL[number % 3], number * 4).await).await?;
+    // A watch whose last event was a delete would relist without waiting for the 410.
+    Fleet::for_each(0..3, async |kind| fleet.write(Kind::ALL[kind], 1, 2).await).await?;
     assert_eq!(scenario.settle().await?, 1100);
 
     // In each kind: some are created, most edited, some deleted, and some re-created.

@@ -1,31 +1,19 @@
-use crate::{Cluster, PATIENCE, apply, support::*, until_holds};
+use crate::{Cluster, PATIENCE, support::*, until_holds};
 use anyhow::Result;
-use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use kube::{Api, Resource, ResourceExt, core::DeserializeGuard, runtime::watcher::Config};
+use futures::FutureExt;
+use k8s_openapi::api::{
+    core::v1::ConfigMap,
+    rbac::v1::{Role, RoleBinding},
+};
+use kube::{Api, ResourceExt, runtime::watcher::Config};
 use kube_lockfree::{Cache, ErrorKind, Health};
-use serde::Deserialize;
 use serde_json::json;
-use std::time::{Duration, Instant};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 use testbed::eventually;
-
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = ConfigMap)]
-struct Strict {
-    metadata: ObjectMeta,
-    #[expect(dead_code, reason = "only its errors matter")]
-    data: Data,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Data {
-    #[expect(dead_code, reason = "only its errors matter")]
-    mode: Mode,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-enum Mode {
-    Fast,
-}
+use tokio::time::sleep;
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a control plane; run scripts/test"]
@@ -71,39 +59,95 @@ async fn a_restored_etcd_is_noticed_within_a_minute() -> Result<()> {
     Ok(())
 }
 
+/// Two control planes in one test, as both mostly wait.
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a control plane; run scripts/test"]
-async fn an_undecodable_object_names_the_cause_and_a_guard_keeps_it_from_blocking_the_rest() -> Result<()> {
+async fn a_frozen_server_is_noticed_within_a_minute_and_an_idle_one_raises_no_alarm() -> Result<()> {
+    let (frozen, idle) = (Cluster::start("").await?, Cluster::start("").await?);
+    tokio::try_join!(freeze_and_thaw(&frozen), stay_idle(&idle)).map(drop)
+}
+
+async fn freeze_and_thaw(cluster: &Cluster) -> Result<()> {
+    let cache = cluster.cache("one", Config::default()).await?;
+    sleep(Duration::from_secs(2)).await;
+    cluster.plane.signal_apiserver("STOP")?;
+    let frozen = Instant::now();
+    eventually("it is stale", async || matches!(cache.health(), Health::Stale(_))).await;
+    assert!(frozen.elapsed() < PATIENCE, "{:?}", frozen.elapsed());
+    assert!(cache.stats().stale_since.unwrap().elapsed()? > frozen.elapsed());
+
+    cluster.plane.signal_apiserver("CONT")?;
+    let thawed = Instant::now();
+    cluster.put("one/a").await?;
+    until_holds(&cache, &["a"]).await;
+    eventually("it is healthy", async || cache.health() == Health::Healthy).await;
+    assert!(thawed.elapsed() < PATIENCE, "{:?}", thawed.elapsed());
+    Ok(())
+}
+
+/// For long enough that the watch is reopened, with a delete as its last event.
+async fn stay_idle(cluster: &Cluster) -> Result<()> {
+    cluster.put("one/gone").await?;
+    let cache = cluster.cache("one", Config::default()).await?;
+    cluster.delete("one", "gone").await?;
+    for _ in 0..1300 {
+        sleep(Duration::from_millis(100)).await;
+        assert_eq!(cache.health(), Health::Healthy);
+    }
+    cluster.put("one/a").await?;
+    until_holds(&cache, &["a"]).await;
+    let stats = cache.stats();
+    assert_eq!((stats.events, stats.relists, stats.errors), (3, 0, 0));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a control plane; run scripts/test"]
+async fn rights_that_are_withdrawn_fail_reads_and_their_return_mends_them() -> Result<()> {
     let cluster = Cluster::start("").await?;
-    let write = async |name: &str, mode: &str| {
-        apply(
-            &cluster.maps("one"),
-            name,
-            json!({ "apiVersion": "v1", "kind": "ConfigMap", "data": { "mode": mode } }),
-        )
-        .await
+    let allow = async |verbs: &[&str]| {
+        let rules = json!([{ "apiGroups": [""], "resources": ["configmaps"], "verbs": verbs }]);
+        let role = json!({ "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "rules": rules });
+        crate::apply(&Api::<Role>::namespaced(cluster.client.clone(), "one"), "maps", role).await
     };
-    write("good", "Fast").await?;
-    let strict = Cache::<Strict>::watch(Api::namespaced(cluster.client.clone(), "one"), Config::default());
-    let guarded = Cache::<DeserializeGuard<Strict>>::watch(
-        Api::namespaced(cluster.client.clone(), "one"),
-        Config::default(),
-    );
-    tokio::try_join!(strict.ready(), guarded.ready())?;
+    let binding = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding",
+        "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "maps" },
+        "subjects": [{ "kind": "User", "name": "limited" }],
+    });
+    allow(&["list", "watch"]).await?;
+    crate::apply(&Api::<RoleBinding>::namespaced(cluster.client.clone(), "one"), "maps", binding).await?;
+    cluster.put("two/owner").await?;
+    // Open watches outlive their rights, so these are short.
+    let api: Api<ConfigMap> = Api::namespaced(cluster.plane.client("limited").await?, "one");
+    let inputs = Cache::watch(api, Config::default().timeout(2));
+    inputs.ready().await?;
 
-    write("bad", "hunter2").await?;
-    write("later", "Fast").await?;
-    until_holds(&guarded, &["bad", "good", "later"]).await;
-    eventually("the cause is named", async || {
-        strict.health().to_string().contains("unknown variant, expected `Fast`")
-    })
-    .await;
-    let error = strict.health().errors()[0].clone();
-    assert!(error.kind() == ErrorKind::Undecodable && !format!("{error:?}").contains("hunter2"));
-    assert_eq!(names(strict.snapshot()), ["good"]);
+    let outcomes: Arc<Mutex<Vec<Result<(), ErrorKind>>>> = Arc::default();
+    let (cache, noted) = (inputs.clone(), Arc::clone(&outcomes));
+    let _running =
+        Running::start(cluster.cache("two", Config::default()).await?.controller(), move |_, reads| {
+            let (cache, noted) = (cache.clone(), Arc::clone(&noted));
+            let reconcile = async move {
+                let outcome =
+                    reads.get(&cache, "one", "absent").await.map(drop).map_err(|error| error.kind());
+                noted.lock().unwrap().push(outcome);
+                Ok(())
+            };
+            reconcile.boxed()
+        });
+    let reconciled = async |times: usize| {
+        eventually("it is reconciled", async || outcomes.lock().unwrap().len() >= times).await
+    };
+    reconciled(1).await;
 
-    write("bad", "Fast").await?;
-    until_holds(&strict, &["bad", "good", "later"]).await;
-    eventually("it is healthy", async || strict.health() == Health::Healthy).await;
+    allow(&["list"]).await?;
+    let withdrawn = Instant::now();
+    reconciled(2).await;
+    assert!(withdrawn.elapsed() > Duration::from_secs(15));
+    assert!(matches!(inputs.health(), Health::Stale(_)));
+    allow(&["list", "watch"]).await?;
+    reconciled(3).await;
+    assert_eq!(*outcomes.lock().unwrap(), [Ok(()), Err(ErrorKind::Forbidden), Ok(())]);
     Ok(())
 }

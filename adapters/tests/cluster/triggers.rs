@@ -8,6 +8,7 @@ use kube::{
     runtime::{reflector::ObjectRef, watcher::Config},
 };
 use kube_lockfree::{Query, source};
+use std::sync::{Arc, Mutex};
 use std::{collections::BTreeSet, time::Duration};
 use testbed::eventually;
 
@@ -77,5 +78,41 @@ async fn children_mappers_and_a_users_source_trigger() -> Result<()> {
     expect(&controller, &["parent"]).await;
     webhook.send(ObjectRef::new("other").within("one"))?;
     expect(&controller, &["other"]).await;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a control plane; run scripts/test"]
+async fn two_helpers_reads_hold_through_a_replaced_cache_and_a_rebuilt_controller() -> Result<()> {
+    let cluster = Cluster::start("").await?;
+    cluster.put("one/owner").await?;
+    let inputs = Arc::new(Mutex::new(cluster.cache("two", Config::default()).await?));
+    let tracker = cluster.cache("one", Config::default()).await?.controller().tracker();
+    let start = || {
+        let (tracker, inputs) = (tracker.clone(), Arc::clone(&inputs));
+        Running::of(tracker.controller().build(), move |owner| {
+            let (helpers, inputs) =
+                ([tracker.begin(&owner), tracker.begin(&owner)], inputs.lock().unwrap().clone());
+            let reconcile = async move {
+                for (reads, name) in helpers.into_iter().zip(["first", "second"]) {
+                    reads.get(&inputs, "two", name).await?;
+                    reads.finish();
+                }
+                Ok(())
+            };
+            reconcile.boxed()
+        })
+    };
+    for round in 0..2 {
+        let running = start();
+        let reconciled = async |cause: &str| eventually(cause, async || running.take() == ["owner"]).await;
+        reconciled("the controller starts").await;
+        *inputs.lock().unwrap() = cluster.cache("two", Config::default()).await?;
+        reconciled("the new cache is read").await;
+        for name in ["first", "second"] {
+            cluster.put(&format!("two/{name} round={round}")).await?;
+            reconciled(name).await;
+        }
+    }
     Ok(())
 }
