@@ -281,11 +281,12 @@ impl<K: Watchable> OwnWatch<K> {
         }
     }
 
-    /// Hangs up. A watch that was open until now was current until now.
+    /// Hangs up. A watch that has lasted until now was current until now.
     fn close(&mut self) {
         if let Some(run) = &mut self.run
-            && let Connection::Open(_) = mem::replace(&mut run.connection, Connection::Closed)
+            && let Connection::Open(open) = mem::replace(&mut run.connection, Connection::Closed)
             && run.is_listed
+            && open.since.elapsed() >= PROOF
         {
             self.current_at = Instant::now();
         }

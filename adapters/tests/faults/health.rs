@@ -81,6 +81,16 @@ async fn stats_say_since_when_a_cache_has_not_been_known_to_be_current() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_watch_that_reopens_only_to_be_told_410_was_not_current_meanwhile() {
+    let (server, cache) = cached(&[]).await;
+    server.each_watch(Connection::go_silent);
+    server.compact();
+    server.answer_each(Verb::List, Answer::Hang);
+    pass(130).await;
+    assert!(cache.stats().stale_since.unwrap().elapsed().unwrap() > Duration::from_secs(100));
+}
+
+#[tokio::test(start_paused = true)]
 async fn watches_that_kube_retries_out_of_sight_are_never_healthy() {
     for (code, relist_period) in [(429, 3600), (503, 3600), (504, 3600), (429, 3)] {
         let server = server_with(&["ns/a"]);
