@@ -86,7 +86,7 @@ where
     }
 
     #[inline]
-    pub(crate) fn has_exactly(&self, owner: &Owner, targets: &Distinct<Target>) -> bool {
+    pub(super) fn has_exactly(&self, owner: &Owner, targets: &Distinct<Target>) -> bool {
         let Some(group) = self.by_owner.group(owner, &self.hasher) else { return targets.is_empty() };
         group.values.len() == targets.len()
             && targets.iter().all(|(hash, target)| group.values.find(*hash, |held| held == target).is_some())
@@ -120,7 +120,7 @@ where
         next
     }
 
-    pub(crate) fn replaced(&self, owner: &Owner, targets: &Trie<Target>) -> Edited<Self, bool> {
+    pub(super) fn replaced(&self, owner: &Owner, targets: &Trie<Target>) -> Edited<Self, bool> {
         let hasher = &self.hasher;
         let (old, new) = (self.targets_of(owner), self.set(targets.clone()));
         let mut next = self.clone();

@@ -46,7 +46,7 @@ impl<'de> Visitor<'de> for Fields {
             match field.get() {
                 // An object has these in a watch event, and may lack them in a list.
                 r#""kind""# | r#""apiVersion""# => continue,
-                r#""metadata""# => meta = identity_in(value).unwrap_or_default(),
+                r#""metadata""# => meta = read_identity(value).unwrap_or_default(),
                 _ => {}
             }
             fingerprint = fingerprint.wrapping_add(HASHER.hash_one((field.get(), value.get())));
@@ -56,7 +56,7 @@ impl<'de> Visitor<'de> for Fields {
 }
 
 /// Each field is read by itself, so that a bad one leaves the others.
-fn identity_in(metadata: &RawValue) -> serde_json::Result<ObjectMeta> {
+fn read_identity(metadata: &RawValue) -> serde_json::Result<ObjectMeta> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Identity<'a> {

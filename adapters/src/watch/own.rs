@@ -204,16 +204,13 @@ impl<K: Watchable> OwnWatch<K> {
         let Some(run) = &mut self.run else { return };
         match traffic {
             Traffic::Opening => {
-                // kube has an idle timeout of its own, at which it drops a request and sends another.
-                if matches!(run.connection, Connection::Open(_)) {
-                    return self.on_silence(standing);
+                match run.connection {
+                    Connection::Closed => run.connection = Connection::Opening { since: Instant::now() },
+                    Connection::Opening { .. } => {}
+                    // kube has an idle timeout of its own, at which it drops a request and sends another.
+                    Connection::Open(_) => self.on_silence(standing),
                 }
-                if matches!(run.connection, Connection::Closed) {
-                    run.connection = Connection::Opening { since: Instant::now() };
-                }
-                if !run.deletes.resume() {
-                    self.run = None;
-                }
+                self.run.take_if(|run| !run.deletes.resume());
             }
             Traffic::Opened(hang_up) => {
                 self.waited_to_open = Duration::ZERO;
@@ -302,9 +299,6 @@ impl<K: Watchable> OwnWatch<K> {
         }
         tracing::debug!(source = %standing.name, "reopening a silent watch");
         (run.connection, self.current_at) = (Connection::Opening { since: Instant::now() }, self.heard_at);
-        if !run.deletes.resume() {
-            self.run = None;
-        }
     }
 
     /// Acts on the connection's next deadline, if that has passed.

@@ -68,7 +68,7 @@ pub(super) struct Standing {
     /// `None` once it is complete.
     first_list: Option<FirstList>,
     failure: Option<Failure>,
-    lapse: Option<Error>,
+    lapse: Option<ErrorKind>,
     lapse_timer: Timer,
     backoff: ExponentialBackoff,
     last_setback: Option<Instant>,
@@ -225,8 +225,7 @@ impl Standing {
     }
 
     fn lapse(&mut self, error: Error) {
-        if self.lapse.as_ref().is_none_or(|earlier| earlier.kind() != error.kind()) {
-            self.lapse = Some(error.clone());
+        if self.lapse.replace(error.kind()) != Some(error.kind()) {
             self.reports.push_back(Report::Lapsed(error));
         }
     }

@@ -181,15 +181,7 @@ async fn a_storeless_watch_reports_a_bad_object_as_an_error_and_its_news_once_it
     ["ns/deleted", "ns/kept", "ns/mended", "ns/vanished"].into_iter().for_each(spoil);
     let (watches, mut sightings) = DynamicWatches::<PartialObjectMeta>::new("test");
     let watch = watches.add(Api::all_with(server.client(), &resource), &resource, Config::default());
-    let mut news = async || {
-        let mut news = Vec::new();
-        throughout(3, "", || {
-            news.extend(drain(&mut sightings));
-            true
-        })
-        .await;
-        news
-    };
+    let mut news = async || yielded_within(3, &mut sightings).await;
     assert_eq!(news().await, ["Added(ns/a)", "Undecodable", "Undecodable", "Undecodable", "Undecodable"]);
     assert!(matches!(watches.health(), Health::Degraded(_)));
 

@@ -14,10 +14,11 @@ mod wiring;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt, runtime::watcher::Config};
-use kube_lockfree::{Cache, CacheBuilder, ErrorKind, Health, Query, Reads};
+use kube_lockfree::{Cache, CacheBuilder, ErrorKind, Health, Query, Reads, source::BoxSource};
 use serde_json::{Value, json};
 use std::{
     cell::RefCell,
+    fmt::Debug,
     io, mem,
     sync::{Arc, Mutex, Once},
     time::Duration,
@@ -83,6 +84,19 @@ async fn throughout(seconds: u64, what: &str, mut holds: impl FnMut() -> bool) {
         assert!(holds(), "no longer after {:?}: {what}", start.elapsed());
         sleep(Duration::from_millis(50)).await;
     }
+}
+
+/// What a source yields while it is polled for so many seconds.
+async fn yielded_within<T: Debug>(
+    seconds: u64,
+    source: &mut BoxSource<T, kube_lockfree::Error>,
+) -> Vec<String> {
+    let (end, mut items) = (Instant::now() + Duration::from_secs(seconds), Vec::new());
+    while Instant::now() < end {
+        items.extend(support::drain(source));
+        sleep(Duration::from_millis(50)).await;
+    }
+    items
 }
 
 fn is_healthy(cache: &Cache<ConfigMap>) -> bool {

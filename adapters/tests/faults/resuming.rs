@@ -1,6 +1,6 @@
 //! Reopening a watch loses no event and repeats none.
 
-use crate::{support::drain, *};
+use crate::*;
 use kube::core::{ApiResource, DynamicObject};
 use kube_lockfree::DynamicWatches;
 use testbed::fake::{Connection, Verb};
@@ -67,19 +67,10 @@ async fn a_storeless_watch_reports_each_of_those_deletes_once() {
     let (server, resource) = (server_with(&["ns/a", "ns/b"]), ApiResource::erase::<ConfigMap>(&()));
     let (watches, mut sightings) = DynamicWatches::<DynamicObject>::new("test");
     watches.add(Api::all_with(server.client(), &resource), &resource, Config::default());
-    let mut news_within = async |seconds: u64| {
-        let mut news = Vec::new();
-        throughout(seconds, "", || {
-            news.extend(drain(&mut sightings));
-            true
-        })
-        .await;
-        news
-    };
-    assert_eq!(news_within(2).await.len(), 2);
+    assert_eq!(yielded_within(2, &mut sightings).await.len(), 2);
     server.each_watch(|watch| watch.hold(true));
     server.delete(&["ns/a", "ns/b"]);
     server.each_watch(|watch| watch.deliver(1));
     server.each_watch(Connection::close);
-    assert_eq!(news_within(400).await, ["Deleted(ns/a)", "Deleted(ns/b)"]);
+    assert_eq!(yielded_within(400, &mut sightings).await, ["Deleted(ns/a)", "Deleted(ns/b)"]);
 }
