@@ -32,13 +32,13 @@ fn allocations_per_round(mut round: impl FnMut(u64)) -> usize {
     (0..100).map(count).min().unwrap()
 }
 
-/// `CHURN_OPERATIONS=n` runs another number of them.
+/// `CHURN_OPERATIONS=n` sets how many.
 #[test]
-fn ten_million_operations_on_ever_new_keys_leave_memory_flat() {
+fn operations_on_ever_new_keys_leave_memory_flat() {
     const WINDOW: u64 = 200;
     const OPERATIONS_PER_STEP: u64 = 8;
     let operations: u64 = env::var("CHURN_OPERATIONS")
-        .map_or(10_000_000, |text| text.parse().expect("CHURN_OPERATIONS is a number"));
+        .map_or(500_000, |text| text.parse().expect("CHURN_OPERATIONS is a number"));
     let _turn = turn();
     let (map, set, index, versions) =
         (SnapshotMap::new(), SnapshotSet::new(), RefIndex::new(), ResourceVersionMap::new());

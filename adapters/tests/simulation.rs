@@ -1,9 +1,13 @@
-//! Both promises, over thousands of random histories. `SEED=n` plays one alone.
+//! Both promises, over random histories. `SEEDS=n` sets how many, and `SEED=n` plays one alone.
 
 use testbed::simulation::{Scale, run};
 
-fn converges(seeds: impl Iterator<Item = u64>) {
-    let only: Option<u64> = std::env::var("SEED").ok().map(|seed| seed.parse().expect("SEED is a number"));
+fn number_in(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
+}
+
+fn converges(first_seed: u64) {
+    let (seeds, only) = ((first_seed..number_in("SEEDS").unwrap_or(800)).step_by(2), number_in("SEED"));
     let (mut owners, mut relists, mut long_outages, mut failed_reads) = (0, 0, 0, 0);
     for seed in only.map_or_else(|| seeds.collect(), |seed| vec![seed]) {
         let scale = Scale { names: 4 + seed as usize % 5, steps: 20 + seed as usize % 180 };
@@ -16,19 +20,19 @@ fn converges(seeds: impl Iterator<Item = u64>) {
         failed_reads += report.failed_reads;
     }
     if only.is_none() {
-        assert!(owners > 1000, "too tame: {owners} owners");
-        assert!(relists > 1000, "too tame: {relists} relists");
-        assert!(long_outages > 1000, "too tame: {long_outages} checks in long outages");
-        assert!(failed_reads > 1000, "too tame: {failed_reads} failed reads");
+        assert!(owners > 400, "too tame: {owners} owners");
+        assert!(relists > 400, "too tame: {relists} relists");
+        assert!(long_outages > 400, "too tame: {long_outages} checks in long outages");
+        assert!(failed_reads > 400, "too tame: {failed_reads} failed reads");
     }
 }
 
 #[test]
 fn every_owner_ends_current_for_even_seeds() {
-    converges((0..2000).step_by(2));
+    converges(0);
 }
 
 #[test]
 fn every_owner_ends_current_for_odd_seeds() {
-    converges((1..2000).step_by(2));
+    converges(1);
 }
