@@ -59,7 +59,7 @@ pub use equivalent::Equivalent;
 pub use feed::{Feed, FeedEvent, Subscription};
 pub use hash::{DefaultHashBuilder, DefaultHasher};
 pub use map::{Batch, Change, MapSnapshot, SnapshotMap};
-pub use ref_index::{RefIndex, RefSnapshot};
+pub use ref_index::{RefBatch, RefIndex, RefSnapshot};
 pub use set::{SetChange, SetSnapshot, SnapshotSet};
 #[doc(inline)]
 pub use source::EventSource;

@@ -1,6 +1,9 @@
 //! Each key's non-empty set of values: one direction of a ref index, or a table's postings.
 
-use crate::{Equivalent, trie::Trie};
+use crate::{
+    Equivalent,
+    trie::{Editor, Route, Trie},
+};
 use std::hash::{BuildHasher, Hash};
 
 /// Inline in its leaf, which spares each lookup a cache miss.
@@ -8,6 +11,13 @@ use std::hash::{BuildHasher, Hash};
 pub(crate) struct Group<K, V> {
     pub(crate) key: K,
     pub(crate) values: Trie<V>,
+}
+
+/// One edit of a batch: a value that a key gains, and did not have, or loses.
+pub(crate) struct Link<'a, K, V> {
+    pub(crate) key: (Route, &'a K),
+    pub(crate) value: (Route, &'a V),
+    pub(crate) is_gained: bool,
 }
 
 pub(crate) struct MultiMap<K, V>(pub(super) Trie<Group<K, V>>);
@@ -38,6 +48,30 @@ impl<K: Hash + Eq + Clone, V: Hash + Eq + Clone> MultiMap<K, V> {
 
     pub(crate) fn unlink(&mut self, key: &K, value: &V, hasher: &impl BuildHasher) {
         self.edit(key, hasher, |values| values.replace(hasher.hash_one(value), |held| held == value, None));
+    }
+
+    /// Makes the edits as if in order, with one descent to each group and one within it.
+    pub(crate) fn relink(&mut self, mut links: Vec<Link<'_, K, V>>, hasher: &impl BuildHasher) {
+        links.sort_by_key(|link| (link.key.0, link.value.0));
+        let of_values = Vec::from_iter(links.iter().map(|link| (link.value.0, link)));
+        let of_groups = of_values.chunk_by(|(_, a), (_, b)| a.key == b.key);
+        let of_groups = Vec::from_iter(of_groups.map(|edits| (edits[0].1.key.0, (edits[0].1.key.1, edits))));
+        let apply = |(key, edits): &(&K, &[(Route, &Link<'_, K, V>)]), group: Option<Group<K, V>>| {
+            let mut group = group.unwrap_or_else(|| Group { key: K::clone(key), values: Trie::Empty });
+            let editor = Editor {
+                rehash: |value: &V| hasher.hash_one(value),
+                is_for: |link: &&Link<'_, K, V>, value: &V| link.value.1 == value,
+                apply: |link: &&Link<'_, K, V>, _| link.is_gained.then(|| link.value.1.clone()),
+            };
+            group.values.edit_all(edits, editor);
+            (!group.values.is_empty()).then_some(group)
+        };
+        let editor = Editor {
+            rehash: |group: &Group<K, V>| hasher.hash_one(&group.key),
+            is_for: |(key, _): &(&K, _), group: &Group<K, V>| **key == group.key,
+            apply,
+        };
+        self.0.edit_all(&of_groups, editor);
     }
 
     /// Removes `key`'s group and its mirror image in `opposite`, and returns the values that it had.

@@ -42,12 +42,12 @@ impl<C> Inbox<C> {
         self.subscriber.lag_behind(self.published)
     }
 
-    fn with(&self, commit: &Arc<[C]>) -> Self {
-        let published = self.published + commit.len() as u64;
+    fn with(&self, parts: &[Arc<[C]>]) -> Self {
+        let published = self.published + parts.iter().map(|part| part.len() as u64).sum::<u64>();
         let backlog = if self.subscriber.lag_behind(published) > self.subscriber.lag_limit {
             Backlog::EMPTY
         } else {
-            self.backlog.pushed(Arc::clone(commit))
+            parts.iter().fold(self.backlog.clone(), |backlog, part| backlog.pushed(Arc::clone(part)))
         };
         Self { subscriber: Arc::clone(&self.subscriber), backlog, published, id: self.id }
     }
@@ -84,15 +84,17 @@ impl<S: Clone, C> Published<S, C> {
 
     pub(super) fn edited<R>(&self, edit: Edited<(S, impl IntoIterator<Item = C>), R>) -> Edited<Self, R> {
         let (next, result) = edit;
-        (next.map(|(state, changes)| self.publishing(state, changes)), result)
+        let publish = |(state, changes): (S, _)| {
+            let commit = self.has_subscribers().then(|| Arc::<[C]>::from_iter(changes));
+            self.publishing(state, commit.filter(|commit| !commit.is_empty()).as_slice())
+        };
+        (next.map(publish), result)
     }
 
-    fn publishing(&self, state: S, changes: impl IntoIterator<Item = C>) -> Self {
-        let commit: Option<Arc<[C]>> = self.has_subscribers().then(|| changes.into_iter().collect());
-        let (inboxes, has_news) = match commit {
-            Some(commit) if !commit.is_empty() => (self.inboxes.map(&|inbox| inbox.with(&commit)), true),
-            _ => (self.inboxes.clone(), false),
-        };
+    /// The changes of one commit may come in several parts, of which none is empty.
+    pub(super) fn publishing(&self, state: S, parts: &[Arc<[C]>]) -> Self {
+        let has_news = !parts.is_empty();
+        let inboxes = if has_news { self.inboxes.map(&|inbox| inbox.with(parts)) } else { self.inboxes.clone() };
         Self { state, inboxes, next_id: self.next_id, is_closed: self.is_closed, has_news }
     }
 
@@ -139,7 +141,7 @@ impl<S: Clone, C> Published<S, C> {
 
 impl<S: Clone, C> Clone for Published<S, C> {
     fn clone(&self) -> Self {
-        self.publishing(self.state.clone(), [])
+        self.publishing(self.state.clone(), &[])
     }
 }
 

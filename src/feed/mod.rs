@@ -82,7 +82,7 @@ impl<S: Clone, C> Feed<S, C> {
     /// `edit` returns `None` to write nothing. It may run more than once, and on other writers'
     /// threads, so it must be a pure function of the state and must not write to this feed.
     pub fn update(&self, edit: impl Fn(&S) -> Option<(S, Vec<C>)> + Send + Sync + 'static) -> bool {
-        self.write_fairly(move |state| {
+        self.write_fairly(move |state, _| {
             let next = edit(state);
             let wrote = next.is_some();
             (next, wrote)
@@ -118,14 +118,25 @@ impl<S: Clone, C> Feed<S, C> {
         self.root.update(|published| published.edited(edit(&published.state)))
     }
 
+    /// `edit` is also told whether anybody would get its changes.
     pub(crate) fn write_fairly<I, R>(
         &self,
-        edit: impl Fn(&S) -> Edited<(S, I), R> + Send + Sync + 'static,
+        edit: impl Fn(&S, bool) -> Edited<(S, I), R> + Send + Sync + 'static,
     ) -> R
     where
         I: IntoIterator<Item = C>,
     {
-        self.root.update_fairly(move |published| published.edited(edit(&published.state)))
+        self.root
+            .update_fairly(move |published| published.edited(edit(&published.state, published.has_subscribers())))
+    }
+
+    /// Commits a state that was made beforehand, if the current one is still its base. A subscriber frees the
+    /// changes part by part.
+    pub(crate) fn swap_in(&self, is_base: impl Fn(&S) -> bool, next: &S, parts: &[Arc<[C]>]) -> bool {
+        self.root.update(|published| {
+            let is_current = is_base(&published.state);
+            (is_current.then(|| published.publishing(next.clone(), parts)), is_current)
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Several writes to a map, held as data so that any thread can finish them.
 
 use super::{Change, MapSnapshot, change::Entry};
+use crate::trie::{Editor, routes};
 use std::{
     fmt,
     hash::{BuildHasher, Hash},
@@ -13,6 +14,15 @@ pub struct Batch<K, V>(Vec<Write<K, V>>);
 enum Write<K, V> {
     Insert(Entry<K, V>),
     Remove(K),
+}
+
+impl<K, V> Write<K, V> {
+    fn key(&self) -> &K {
+        match self {
+            Self::Insert(entry) => &entry.0,
+            Self::Remove(key) => key,
+        }
+    }
 }
 
 impl<K, V> Batch<K, V> {
@@ -33,15 +43,38 @@ impl<K, V> Batch<K, V> {
         self
     }
 
-    pub(super) fn edit<S: BuildHasher>(&self, map: &mut MapSnapshot<K, V, S>) -> Vec<Change<K, V>>
+    /// Returns the changes in order, or none unless they are wanted. `None` if nothing changed.
+    pub(super) fn edit<S: BuildHasher>(
+        &self,
+        MapSnapshot { entries, hasher }: &mut MapSnapshot<K, V, S>,
+        wants_changes: bool,
+    ) -> Option<impl Iterator<Item = Change<K, V>> + use<K, V, S>>
     where
         K: Hash + Eq,
     {
-        let changes = self.0.iter().filter_map(|write| match write {
-            Write::Insert(entry) => Some(map.put(entry.clone())),
-            Write::Remove(key) => map.take(key),
-        });
-        changes.collect()
+        let mut changes: Vec<Option<Change<K, V>>> = vec![None; if wants_changes { self.0.len() } else { 0 }];
+        let mut has_changed = false;
+        let apply = |at: &usize, old: Option<Entry<K, V>>| {
+            let new = match &self.0[*at] {
+                Write::Insert(entry) => Some(entry),
+                Write::Remove(_) => None,
+            };
+            has_changed |= old.is_some() || new.is_some();
+            if let Some(change) = changes.get_mut(*at) {
+                *change = match new {
+                    Some(new) => Some(Change::stored(old, new.clone())),
+                    None => old.map(Change::removed),
+                };
+            }
+            new.cloned()
+        };
+        let editor = Editor {
+            rehash: |entry: &Entry<K, V>| hasher.hash_one(&entry.0),
+            is_for: |at: &usize, entry: &Entry<K, V>| *self.0[*at].key() == entry.0,
+            apply,
+        };
+        entries.edit_all(&routes(self.0.iter().map(|write| hasher.hash_one(write.key()))), editor);
+        has_changed.then(|| changes.into_iter().flatten())
     }
 }
 

@@ -133,10 +133,10 @@ impl<K: Hash + Eq, V, S: BuildHasher + Clone> SnapshotMap<K, V, S> {
         K: Send + Sync + 'static,
         V: Send + Sync + 'static,
     {
-        self.feed.write_fairly(move |map| {
+        self.feed.write_fairly(move |map, has_subscribers| {
             let mut next = map.clone();
-            let changes = batch.edit(&mut next);
-            ((!changes.is_empty()).then_some((next, changes)), ())
+            let changes = batch.edit(&mut next, has_subscribers);
+            (changes.map(|changes| (next, changes)), ())
         });
     }
 

@@ -1,6 +1,9 @@
 //! A map as a value.
 
-use super::change::{Change, Entry};
+use super::{
+    Batch,
+    change::{Change, Entry},
+};
 use crate::{
     DefaultHashBuilder, Equivalent,
     trie::{self, Trie, public_iterator},
@@ -15,8 +18,8 @@ use std::{
 /// Editing a snapshot changes only that copy, in O(log n). `Debug` shows the length alone, because
 /// values may be secret.
 pub struct MapSnapshot<K, V, S = DefaultHashBuilder> {
-    entries: Trie<Entry<K, V>>,
-    hasher: S,
+    pub(super) entries: Trie<Entry<K, V>>,
+    pub(super) hasher: S,
 }
 
 impl<K, V> MapSnapshot<K, V> {
@@ -166,7 +169,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Extend<(K, V)> for MapSnapshot<K, V, S> {
 impl<K: Hash + Eq, V, S: BuildHasher + Default> FromIterator<(K, V)> for MapSnapshot<K, V, S> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
         let mut map = Self::default();
-        map.extend(entries);
+        Batch::from_iter(entries).edit(&mut map, false);
         map
     }
 }

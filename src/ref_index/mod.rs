@@ -1,7 +1,9 @@
 //! The shared, bidirectional ref index.
 
+mod batch;
 mod snapshot;
 
+pub use batch::RefBatch;
 pub use snapshot::RefSnapshot;
 
 use crate::{
@@ -126,6 +128,21 @@ where
         })
     }
 
+    /// Makes all of the batch's writes at once. Smaller writes cannot starve it: they help it finish.
+    ///
+    /// ```
+    /// use kube_lockfree_core::{RefBatch, RefIndex};
+    ///
+    /// let refs: RefIndex<&str, &str> = RefIndex::from_iter([("blue", "database")]);
+    /// let mut handover = RefBatch::new();
+    /// handover.remove_owner("blue").replace("green", ["database", "queue"]);
+    /// refs.apply(handover);
+    /// assert_eq!(Vec::from_iter(refs.owners_of(&"database")), ["green"]);
+    /// ```
+    pub fn apply(&self, batch: RefBatch<Owner, Target>) {
+        self.root.update_fairly(move |index| (index.applied(&batch), ()));
+    }
+
     /// Removes every edge from `owner`, and returns the targets that it had.
     pub fn remove_owner<Q: Hash + Equivalent<Owner> + ?Sized>(&self, owner: &Q) -> SetSnapshot<Target, S> {
         match self.root.read(|index| Some(index.by_owner.group(owner, &self.hasher)?.key.clone())) {
@@ -169,9 +186,9 @@ where
     S: BuildHasher + Clone,
 {
     fn extend<I: IntoIterator<Item = (Owner, Target)>>(&mut self, edges: I) {
-        let mut index = self.snapshot();
-        edges.into_iter().for_each(|(owner, target)| index.ensure(&owner, &target));
-        *self = index.into();
+        if let Some(index) = self.snapshot().applied(&edges.into_iter().collect()) {
+            *self = index.into();
+        }
     }
 }
 

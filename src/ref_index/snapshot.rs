@@ -15,12 +15,12 @@ use std::{
 pub struct RefSnapshot<Owner, Target, S = DefaultHashBuilder> {
     pub(super) by_owner: MultiMap<Owner, Target>,
     pub(super) by_target: MultiMap<Target, Owner>,
-    edges: usize,
-    pub(crate) hasher: S,
+    pub(super) edges: usize,
+    pub(super) hasher: S,
 }
 
 impl<Owner, Target, S> RefSnapshot<Owner, Target, S> {
-    pub(crate) fn with_hasher(hasher: S) -> Self {
+    pub(super) fn with_hasher(hasher: S) -> Self {
         Self { by_owner: MultiMap(Trie::Empty), by_target: MultiMap(Trie::Empty), edges: 0, hasher }
     }
 
@@ -76,7 +76,7 @@ where
         SetSnapshot::from_parts(items, self.hasher.clone())
     }
 
-    pub(crate) fn edge<O, T>(&self, owner: &O, target: &T) -> Option<(&Owner, &Target)>
+    pub(super) fn edge<O, T>(&self, owner: &O, target: &T) -> Option<(&Owner, &Target)>
     where
         O: Hash + Equivalent<Owner> + ?Sized,
         T: Hash + Equivalent<Target> + ?Sized,
@@ -94,25 +94,13 @@ where
 
     pub(super) fn linked(&self, owner: &Owner, target: &Target) -> Self {
         let mut next = self.clone();
-        next.link(owner, target);
+        next.by_owner.link(owner, target, &self.hasher);
+        next.by_target.link(target, owner, &self.hasher);
+        next.edges += 1;
         next
     }
 
-    /// Adds an edge, unless it is there.
-    pub(crate) fn ensure(&mut self, owner: &Owner, target: &Target) {
-        if self.edge(owner, target).is_none() {
-            self.link(owner, target);
-        }
-    }
-
-    /// Adds an edge that is absent.
-    fn link(&mut self, owner: &Owner, target: &Target) {
-        self.by_owner.link(owner, target, &self.hasher);
-        self.by_target.link(target, owner, &self.hasher);
-        self.edges += 1;
-    }
-
-    pub(crate) fn unlinked(&self, owner: &Owner, target: &Target) -> Self {
+    pub(super) fn unlinked(&self, owner: &Owner, target: &Target) -> Self {
         let mut next = self.clone();
         next.by_owner.unlink(owner, target, &self.hasher);
         next.by_target.unlink(target, owner, &self.hasher);
@@ -138,7 +126,7 @@ where
         (changed.then_some(next), changed)
     }
 
-    pub(crate) fn without_owner(&self, owner: &Owner) -> Edited<Self, SetSnapshot<Target, S>> {
+    pub(super) fn without_owner(&self, owner: &Owner) -> Edited<Self, SetSnapshot<Target, S>> {
         let mut next = self.clone();
         let targets = next.by_owner.clear(owner, &mut next.by_target, &self.hasher);
         next.less(targets)

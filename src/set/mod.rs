@@ -102,11 +102,7 @@ impl<T: Hash + Eq + Clone, S: BuildHasher + Clone> SnapshotSet<T, S> {
         let batch: Vec<SetChange<T>> = batch.into_iter().collect();
         self.feed.update(move |set| {
             let mut next = set.clone();
-            let takes_effect = |change: &&SetChange<T>| match change {
-                SetChange::Insert(item) => next.insert(item.clone()),
-                SetChange::Remove(item) => next.remove(item),
-            };
-            let changes: Vec<SetChange<T>> = batch.iter().filter(takes_effect).cloned().collect();
+            let changes = next.apply(&batch);
             (!changes.is_empty()).then_some((next, changes))
         });
     }

@@ -2,7 +2,7 @@
 
 use crate::{
     DefaultHashBuilder, Equivalent,
-    trie::{self, Trie, public_iterator},
+    trie::{self, Editor, Trie, public_iterator, routes},
 };
 use std::{
     convert::identity,
@@ -115,6 +115,27 @@ impl<T: Hash + Eq, S: BuildHasher> SetSnapshot<T, S> {
             self.items.replace(hash, is_it, None);
         }
         was_there
+    }
+
+    /// Makes the changes as if in order, and returns those that took effect.
+    pub(super) fn apply(&mut self, batch: &[SetChange<T>]) -> Vec<SetChange<T>>
+    where
+        T: Clone,
+    {
+        let item = |at: usize| {
+            let (SetChange::Insert(item) | SetChange::Remove(item)) = &batch[at];
+            item
+        };
+        let mut took_effect = vec![false; batch.len()];
+        let apply = |at: &usize, held: Option<T>| {
+            let is_insert = matches!(batch[*at], SetChange::Insert(_));
+            took_effect[*at] = is_insert != held.is_some();
+            is_insert.then(|| held.unwrap_or_else(|| item(*at).clone()))
+        };
+        let rehash = |held: &T| self.hasher.hash_one(held);
+        let editor = Editor { rehash, is_for: |at: &usize, held: &T| item(*at) == held, apply };
+        self.items.edit_all(&routes((0..batch.len()).map(item).map(rehash)), editor);
+        batch.iter().zip(took_effect).filter(|(_, took_effect)| *took_effect).map(|(it, _)| it.clone()).collect()
     }
 
     /// The changes that lead from this snapshot to `newer`, at the cost of

@@ -1,15 +1,19 @@
 //! A keyed table whose rows and secondary indexes change in one step. Start at [`Table`].
 
+mod edit;
 mod index;
 mod query;
 mod row;
 mod snapshot;
+mod staged;
 mod term;
 
 pub use index::Index;
 pub use query::Query;
 pub use row::RowChange;
 pub use snapshot::{TableIntoIter, TableIter, TableSnapshot};
+#[doc(hidden)]
+pub use staged::{SLICE, Staged};
 #[doc(hidden)]
 pub use term::{Term, TermSpace};
 
@@ -142,12 +146,12 @@ where
 
     /// Sets the value for `key`, and returns the previous one.
     pub fn insert(&self, key: K, value: V) -> Option<V> {
-        self.write(|table| Some(table.put(&key, &value, &mut Vec::new())))
+        self.write([(key, Some(value))])
     }
 
     /// Removes `key`, and returns its value.
     pub fn remove<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V> {
-        self.write(|table| table.take(key))
+        self.write([(self.read(|table| Some(table.get_key_value(key)?.0.clone()))?, None)])
     }
 
     /// Sets each key's value, or removes its row for `None`, in order and as one step.
@@ -155,17 +159,8 @@ where
     /// Smaller writes cannot starve it: they help it finish.
     pub fn apply(&self, batch: impl IntoIterator<Item = (K, Option<V>)>) {
         let batch: Vec<(K, Option<V>)> = batch.into_iter().collect();
-        self.feed.write_fairly(move |table| {
-            let (mut next, mut terms) = (table.clone(), Vec::new());
-            let mut changes: Vec<C> = Vec::with_capacity(batch.len());
-            for (key, value) in &batch {
-                let change = match value {
-                    Some(value) => Some(next.put(key, value, &mut terms)),
-                    None => next.take(key),
-                };
-                changes.extend(change.map(C::from));
-            }
-            ((!changes.is_empty()).then_some((next, changes)), ())
+        self.feed.write_fairly(move |table, _| {
+            (table.applied(&batch).map(|(next, changes)| (next, changes.map(C::from))), ())
         });
     }
 
@@ -192,14 +187,10 @@ where
         query.lookups.iter().flat_map(|lookup| &lookup.index).for_each(|(indexer, _)| self.install(indexer));
     }
 
-    /// Swaps a value for an equal one at another address, and tells no subscriber.
+    /// Swaps values for equal ones at other addresses, and tells no subscriber.
     #[doc(hidden)]
-    pub fn relocate(&self, key: &K, value: &V) {
-        self.feed.write(|table| {
-            let mut next = table.clone();
-            next.relocate(key, value);
-            (Some((next, [])), ())
-        });
+    pub fn relocate(&self, values: &[(K, V)]) {
+        self.feed.write(|table| (Some((table.relocated(values), [])), ()));
     }
 
     fn install(&self, indexer: &Indexer<V>) {
@@ -212,12 +203,12 @@ where
     }
 
     /// Returns the old value.
-    fn write(&self, edit: impl Fn(&mut TableSnapshot<K, V>) -> Option<RowChange<K, V>>) -> Option<V> {
+    fn write(&self, batch: [(K, Option<V>); 1]) -> Option<V> {
         self.feed.write(|table| {
-            let mut next = table.clone();
-            let change = edit(&mut next);
+            let Some((next, mut changes)) = table.applied(&batch) else { return (None, None) };
+            let change = changes.next();
             let old = change.as_ref().and_then(RowChange::old_value).cloned();
-            (change.map(|change| (next, [change.into()])), old)
+            (Some((next, change.map(C::from))), old)
         })
     }
 }

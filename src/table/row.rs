@@ -25,6 +25,11 @@ impl<K, V> Row<K, V> {
         Self { key, value, terms }
     }
 
+    /// `value` must have the same terms.
+    pub(super) fn with_value(self, value: V) -> Self {
+        Self { value, ..self }
+    }
+
     pub(crate) fn terms(&self) -> &[Term] {
         self.terms.as_ref().map_or(&[], |terms| &terms.slice)
     }

@@ -1,9 +1,9 @@
-//! A table's rows and indexes as one value, and the edits that keep them in step.
+//! A table's rows and indexes as one value.
 
 use super::{
     index::Indexer,
     query::{Lookup, Query},
-    row::{Row, RowChange, Sides},
+    row::Row,
     term::{Term, TermSpace},
 };
 use crate::{
@@ -20,17 +20,19 @@ use std::{
 /// A [`Table`](super::Table)'s rows and indexes at one instant. It never changes, and clones in O(1).
 pub struct TableSnapshot<K, V> {
     pub(crate) space: TermSpace,
-    rows: Trie<Row<K, V>>,
+    /// Rises with each edit of the rows or indexes.
+    pub(super) edition: u64,
+    pub(super) rows: Trie<Row<K, V>>,
     /// The keys of the rows that have each term.
-    postings: MultiMap<Term, K>,
-    indexers: Arc<[Indexer<V>]>,
-    hasher: DefaultHashBuilder,
+    pub(super) postings: MultiMap<Term, K>,
+    pub(super) indexers: Arc<[Indexer<V>]>,
+    pub(super) hasher: DefaultHashBuilder,
 }
 
 impl<K, V> TableSnapshot<K, V> {
     pub(super) fn new(indexers: Arc<[Indexer<V>]>) -> Self {
         let (space, hasher) = (TermSpace::unique(), DefaultHashBuilder::default());
-        Self { space, rows: Trie::Empty, postings: MultiMap(Trie::Empty), indexers, hasher }
+        Self { space, edition: 0, rows: Trie::Empty, postings: MultiMap(Trie::Empty), indexers, hasher }
     }
 
     /// The number of rows.
@@ -128,74 +130,11 @@ impl<K: Hash + Eq + Clone, V> TableSnapshot<K, V> {
     }
 }
 
-impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
-    /// `terms` is scratch space, which a batch reuses.
-    pub(super) fn put(&mut self, key: &K, value: &V, terms: &mut Vec<Term>) -> RowChange<K, V> {
-        terms.clear();
-        self.indexers.iter().for_each(|indexer| (indexer.terms_of)(value, &mut |term| terms.push(term)));
-        let old = self.row(key).cloned();
-        // The postings hold the old key, so keeping it keeps one allocation for all.
-        let key = old.as_ref().map_or(key, |old| &old.key);
-        let new = Row::new(key.clone(), value.clone(), terms, old.as_ref());
-        self.write(match old {
-            Some(old) => Sides::Replaced(old, new),
-            None => Sides::Added(new),
-        })
-    }
-
-    pub(super) fn take<Q: Hash + Equivalent<K> + ?Sized>(&mut self, key: &Q) -> Option<RowChange<K, V>> {
-        let old = self.row(key)?.clone();
-        Some(self.write(Sides::Removed(old)))
-    }
-
-    /// Swaps a value for one with the same terms.
-    pub(super) fn relocate(&mut self, key: &K, value: &V) {
-        if let Some(old) = self.row(key).cloned() {
-            let mut new = old.clone();
-            new.value = value.clone();
-            self.write(Sides::Replaced(old, new));
-        }
-    }
-
-    pub(super) fn with_index(&self, indexer: &Indexer<V>) -> Self {
-        let indexers = self.indexers.iter().chain([indexer]).cloned().collect();
-        let (mut next, mut terms) = (Self { indexers, ..self.clone() }, Vec::new());
-        for old in self.rows.iter() {
-            terms.clear();
-            (indexer.terms_of)(&old.value, &mut |term| terms.push(term));
-            if !terms.is_empty() {
-                terms.extend(old.terms());
-                let new = Row::new(old.key.clone(), old.value.clone(), &mut terms, None);
-                next.write(Sides::Replaced(old.clone(), new));
-            }
-        }
-        next
-    }
-
-    fn write(&mut self, sides: Sides<Row<K, V>>) -> RowChange<K, V> {
-        let change = RowChange { table: self.space, sides };
-        let (key, hasher) = (change.key(), &self.hasher);
-        match change.rows() {
-            [None, Some(new)] => {
-                self.rows.add(hasher.hash_one(key), new.clone(), &|row| hasher.hash_one(&row.key))
-            }
-            [_, new] => self.rows.replace(hasher.hash_one(key), |row| row.key == *key, new.cloned()),
-        }
-        let [old, new] = change.rows().map(|row| row.map_or(&[][..], Row::terms));
-        posted_only_in(old, new).for_each(|term| self.postings.unlink(term, key, hasher));
-        posted_only_in(new, old).for_each(|term| self.postings.link(term, key, hasher));
-        change
-    }
-}
-
-fn posted_only_in<'a>(terms: &'a [Term], others: &'a [Term]) -> impl Iterator<Item = &'a Term> {
-    terms.iter().filter(|term| term.is_posted() && others.binary_search(term).is_err())
-}
-
 impl<K, V> Clone for TableSnapshot<K, V> {
     fn clone(&self) -> Self {
         Self {
             space: self.space,
+            edition: self.edition,
             rows: self.rows.clone(),
             postings: self.postings.clone(),
             indexers: Arc::clone(&self.indexers),

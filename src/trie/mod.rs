@@ -1,14 +1,17 @@
 //! A persistent hash trie whose leaves are small arrays.
 //!
 //! It knows nothing of keys: callers pass a hash and a test for the item they mean. Edits copy the
-//! nodes that are shared and change the other branches in place, so a batch copies each branch once.
+//! nodes that are shared and change the other branches in place. `batch.rs` makes many edits in one descent.
 
+mod batch;
 mod branch;
+mod build;
 mod distinct;
 mod iter;
 mod leaf;
 mod unshared;
 
+pub(crate) use batch::{Editor, Route, routes};
 pub(crate) use distinct::{Distinct, distinct};
 pub(crate) use iter::{IntoIter, Iter, public_iterator};
 
@@ -111,8 +114,9 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
                 Arc::make_mut(twig).edit_child(hash, shift, descend(item));
             }
             _ if self.is_full() && shift < PATH_BITS => {
-                let held = self.iter().map(|held| (rehash(held), held.clone()));
-                *self = Self::build(shift, held.chain([(hash, item)]).collect());
+                let mut items = self.hashed(rehash);
+                items.push((hash, item));
+                *self = Self::build(shift, items);
             }
             _ => {
                 *self = Self::drafted(|draft| {
@@ -121,37 +125,6 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
                 });
             }
         }
-    }
-
-    /// Builds a trie from distinct items and their hashes, allocating each node once.
-    pub(crate) fn from_distinct(items: impl ExactSizeIterator<Item = (u64, T)>) -> Self {
-        if items.len() <= CAPACITY { Self::leaf_of(items) } else { Self::build(0, items.collect()) }
-    }
-
-    fn leaf_of(items: impl Iterator<Item = (u64, T)>) -> Self {
-        Self::drafted(|draft| items.for_each(|(hash, item)| draft.push(leaf::tag(hash), item)))
-    }
-
-    fn build(shift: u32, items: Vec<(u64, T)>) -> Self {
-        if items.len() <= CAPACITY || shift >= PATH_BITS {
-            return Self::leaf_of(items.into_iter());
-        }
-        let fits_a_leaf = |at: usize| {
-            items.iter().filter(|(hash, _)| child_index(*hash, shift, NARROW) == at).nth(CAPACITY).is_none()
-        };
-        if (0..NARROW).all(fits_a_leaf) {
-            Self::Twig(Self::spread(shift, items))
-        } else {
-            Self::Branch(Self::spread(shift, items))
-        }
-    }
-
-    fn spread<const WIDTH: usize>(shift: u32, items: Vec<(u64, T)>) -> Arc<Branch<T, CAPACITY, WIDTH>> {
-        let mut groups: [Vec<(u64, T)>; WIDTH] = std::array::from_fn(|_| Vec::new());
-        for (hash, item) in items {
-            groups[child_index(hash, shift, WIDTH)].push((hash, item));
-        }
-        Arc::new(Branch::new(groups.map(|group| Self::build(shift + BITS, group))))
     }
 
     /// Replaces an item, or removes it for `None`. Copies the path even if the item is absent.
@@ -175,7 +148,11 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
             Self::Twig(twig) => Arc::make_mut(twig).edit_child(hash, shift, descend),
             Self::Branch(branch) => Arc::make_mut(branch).edit_child(hash, shift, descend),
         }
-        // Half the capacity, so that a size near the limit does not split and merge in turn.
+        self.merge_if_small();
+    }
+
+    /// At half the capacity, so that a size near the limit does not split and merge in turn.
+    fn merge_if_small(&mut self) {
         if self.len() <= CAPACITY / 2 {
             *self = Self::drafted(|draft| self.copy_into(draft));
         }

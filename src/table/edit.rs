@@ -1,0 +1,126 @@
+//! The edits that keep a table's rows and postings in step: first the rows, and then the postings that differ.
+
+use super::{
+    index::Indexer,
+    row::{Row, RowChange, Sides},
+    snapshot::TableSnapshot,
+    term::Term,
+};
+use crate::{
+    multimap::Link,
+    trie::{Editor, Route, routes},
+};
+use std::hash::{BuildHasher, Hash};
+
+/// A key's next value, or `None` to remove its row.
+pub(super) type Write<K, V> = (K, Option<V>);
+
+/// A term that the row of a batch's write gains or loses.
+#[derive(Clone, Copy)]
+pub(super) struct Posting {
+    term: Term,
+    /// The row's route, and the write's position.
+    row: (Route, usize),
+    is_gained: bool,
+}
+
+/// What each write of a batch changed, if anything.
+pub(super) type Changes<K, V> = Vec<Option<RowChange<K, V>>>;
+
+impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
+    pub(super) fn route(&self, key: &impl Hash) -> Route {
+        Route::of(self.hasher.hash_one(key))
+    }
+
+    fn routes(&self, batch: &[(K, impl Sized)]) -> Vec<(Route, usize)> {
+        routes(batch.iter().map(|(key, _)| self.hasher.hash_one(key)))
+    }
+
+    /// The table after `batch` and the changes in order, or `None` if there are none.
+    pub(super) fn applied(&self, batch: &[Write<K, V>]) -> Option<(Self, impl Iterator<Item = RowChange<K, V>> + use<K, V>)> {
+        let (mut next, mut changes, mut postings) = (self.clone(), vec![None; batch.len()], Vec::new());
+        next.edit_rows(batch, &self.routes(batch), &mut changes, |route, posting| postings.push((route, posting)));
+        next.edit_postings(&postings, &changes);
+        changes.iter().any(Option::is_some).then(|| (next, changes.into_iter().flatten()))
+    }
+
+    /// Makes the writes of `batch` at these sorted positions, and leaves their postings to `post`.
+    pub(super) fn edit_rows(
+        &mut self,
+        batch: &[Write<K, V>],
+        positions: &[(Route, usize)],
+        changes: &mut Changes<K, V>,
+        mut post: impl FnMut(Route, Posting),
+    ) {
+        let mut terms: Vec<Term> = Vec::new();
+        let apply = |at: &usize, old: Option<Row<K, V>>| {
+            let (key, value) = &batch[*at];
+            let new = value.as_ref().map(|value| {
+                terms.clear();
+                self.indexers.iter().for_each(|indexer| (indexer.terms_of)(value, &mut |term| terms.push(term)));
+                // The postings hold the old key, so keeping it keeps one allocation for all.
+                let key = old.as_ref().map_or(key, |old| &old.key);
+                Row::new(key.clone(), value.clone(), &mut terms, old.as_ref())
+            });
+            let sides = match (old, new.clone()) {
+                (Some(old), Some(new)) => Sides::Replaced(old, new),
+                (Some(old), None) => Sides::Removed(old),
+                (None, new) => Sides::Added(new?),
+            };
+            changes[*at] = Some(RowChange { table: self.space, sides });
+            new
+        };
+        let editor = Editor {
+            rehash: |row: &Row<K, V>| self.hasher.hash_one(&row.key),
+            is_for: |at: &usize, row: &Row<K, V>| batch[*at].0 == row.key,
+            apply,
+        };
+        self.rows.edit_all(positions, editor);
+        self.edition += 1;
+
+        for &row in positions {
+            let Some(change) = &changes[row.1] else { continue };
+            let [old, new] = change.rows().map(|row| row.map_or(&[][..], Row::terms));
+            for (terms, others, is_gained) in [(old, new, false), (new, old, true)] {
+                let differing = terms.iter().filter(|term| term.is_posted() && others.binary_search(term).is_err());
+                differing.for_each(|&term| post(self.route(&term), Posting { term, row, is_gained }));
+            }
+        }
+    }
+
+    pub(super) fn edit_postings(&mut self, postings: &[(Route, Posting)], changes: &Changes<K, V>) {
+        let links = postings.iter().filter_map(|(route, Posting { term, row, is_gained })| {
+            Some(Link { key: (*route, term), value: (row.0, changes[row.1].as_ref()?.key()), is_gained: *is_gained })
+        });
+        self.postings.relink(links.collect(), &self.hasher);
+    }
+
+    /// Swaps values for ones with the same terms.
+    pub(super) fn relocated(&self, values: &[(K, V)]) -> Self {
+        let mut next = Self { edition: self.edition + 1, ..self.clone() };
+        let editor = Editor {
+            rehash: |row: &Row<K, V>| self.hasher.hash_one(&row.key),
+            is_for: |at: &usize, row: &Row<K, V>| values[*at].0 == row.key,
+            apply: |at: &usize, row: Option<Row<K, V>>| Some(row?.with_value(values[*at].1.clone())),
+        };
+        next.rows.edit_all(&self.routes(values), editor);
+        next
+    }
+
+    pub(super) fn with_index(&self, indexer: &Indexer<V>) -> Self {
+        let rows = self.rows.map(&|old| {
+            let mut terms: Vec<Term> = old.terms().into();
+            (indexer.terms_of)(&old.value, &mut |term| terms.push(term));
+            Row::new(old.key.clone(), old.value.clone(), &mut terms, Some(old))
+        });
+        // Both tries have the same shape, and so the same order.
+        let links = self.rows.iter().zip(rows.iter()).flat_map(|(old, new)| {
+            let gained = new.terms().iter().filter(|term| old.terms().binary_search(term).is_err());
+            gained.map(|term| Link { key: (self.route(term), term), value: (self.route(&new.key), &new.key), is_gained: true })
+        });
+        let mut postings = self.postings.clone();
+        postings.relink(links.collect(), &self.hasher);
+        let indexers = self.indexers.iter().chain([indexer]).cloned().collect();
+        Self { edition: self.edition + 1, rows, postings, indexers, ..self.clone() }
+    }
+}
