@@ -43,6 +43,7 @@ mod hash;
 pub mod ledger;
 mod map;
 mod multimap;
+mod plain;
 #[cfg_attr(loom_model, path = "../loom-tests/src/primitives.rs")]
 mod primitives;
 mod ref_index;

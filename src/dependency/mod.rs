@@ -1,186 +1,271 @@
-//! Who read which key or query of which table, and so whom a change concerns. Start at [`Dependencies`].
+//! Who read which key or query of which table, and so who must run again. Start at [`Dependencies`].
 
-// # Register, then read. Commit, then look up.
+// # Register, then read. Commit, then wake.
+//
+// The dependencies have one owner. Readers reach it only through a lock-free log.
 //
 // A reader:
 //
-// 1. commits an edge from itself to the key or query, or finds it there;
+// 1. commits its subject, a key or a query, to the log;
 // 2. runs a `SeqCst` fence;
 // 3. reads the table.
 //
 // A change:
 //
-// 4. is committed to the table, and collected by a subscriber;
-// 5. that subscriber runs a `SeqCst` fence;
-// 6. it looks up the edges, in `readers_of`.
+// 4. is committed to the table, and collected by the owner;
+// 5. the owner runs a `SeqCst` fence;
+// 6. it takes the log in, which makes each reader *wait* on its subject;
+// 7. it takes all who wait on the subjects that were touched out, and makes them *due*.
 //
-// One of the two fences comes first. If it is the reader's, step 6 finds the edge. If it is the
-// subscriber's, step 3 sees the change. So the reader is either current or named.
+// One of the two fences comes first. If it is the reader's, step 6 finds the entry. If it is the owner's,
+// step 3 sees the change. So the reader is either current or due.
+//
+// # Merging
+//
+// After step 7 nobody waits on the subject, so further changes of it cost nothing. A reader waits again only
+// by step 1, after which step 3 sees those changes.
 //
 // # Invariants
 //
-// - An edge is removed only by its reader's `finish` or `forget`.
-// - `finish` removes only the edges that were there when the run began, and that no read has registered
-//   since. Both are decided in commits to one root, so a run's reads and finishes may overlap freely.
-// - A query is stored and filed in the same commit that gives it a reader, and dropped in the same commit
-//   that takes away its last.
+// - A reader that was taken out is handed out later, unless it has been handed out since the change. A run
+//   begins after each handing out, and so sees the change.
+// - Reading again never takes a reader out of the due ones: the same run may have used the old value.
+// - Handing out marks the reader's dependencies as unread, a read clears its mark, and `finish` drops only
+//   what is marked. So a run's reads and finishes may overlap freely.
 
-mod graph;
+mod due;
+mod log;
 mod reads;
+mod subject;
+mod waiting;
 
-pub use reads::Reads;
+pub use reads::{Reads, Recorder};
+#[doc(hidden)]
+pub use subject::Topic;
 
 use crate::{
-    root::Root,
+    plain::{Map, Set, SmallMap, Trim},
     table::{RowChange, Term, TermSpace},
 };
-use graph::{Graph, key_term};
-use std::{fmt, hash::Hash, sync::Arc};
+use due::{Due, Moment};
+use log::{Entry, Log};
+use std::{fmt, hash::Hash, sync::Arc, task::Waker};
+use subject::{Subject, key_term};
+use waiting::{Terms, Waiting};
 
-/// Records what each reader `R` reads from any number of [`Table`](crate::table::Table)s, and names the
-/// readers that a change concerns.
+#[derive(Default)]
+struct Reader {
+    /// Never empty.
+    edges: SmallMap<Term, Edge>,
+    handed_out_at: Moment,
+}
+
+struct Edge {
+    is_unread: bool,
+    is_topic: bool,
+}
+
+/// Knows what each reader `R` has read from any number of [`Table`](crate::table::Table)s, and which
+/// readers must run again.
 ///
-/// Subscribe to a table before anybody reads it. Then run again each reader that
-/// [`readers_of`](Self::readers_of) names, and all of them after a [resync](crate::FeedEvent::Resync).
-/// Once the tables are quiet, every reader's last run saw the current state of all that it read.
+/// One thread owns it. Readers on any thread record their reads through a [`Recorder`], and neither side ever
+/// waits for the other. Records are kept in a queue until the owner next calls a method that takes `&mut self`.
 ///
-/// Every operation is lock-free. A reader's latest run is the one that counts: its `finish` drops what only
-/// earlier runs read. Clones are handles to the same dependencies.
+/// Subscribe to a table before anybody reads it. Pass each change to [`wake`](Self::wake), and call
+/// [`wake_all`](Self::wake_all) after a [resync](crate::FeedEvent::Resync). Run each reader that
+/// [`next_due`](Self::next_due) gives. Once the tables are quiet, every reader's last run saw the current
+/// state of all that it read.
+///
+/// Wake-ups are merged. A reader that a key or query has woken costs its further changes nothing, and is not
+/// woken by them, until it has read that key or query again.
 ///
 /// ```
 /// use kube_lockfree_core::{FeedEvent, dependency::Dependencies, table::Table};
 ///
 /// let prices: Table<&str, u32> = Table::new();
 /// let mut changes = prices.subscribe();
-/// let dependencies: Dependencies<&str> = Dependencies::new();
+/// let mut dependencies: Dependencies<&str> = Dependencies::new();
 ///
-/// let reads = dependencies.begin("invoice");
+/// let reads = dependencies.recorder().begin("invoice");
 /// assert_eq!(reads.get(&prices, &"tea"), None);
 /// reads.finish();
 ///
-/// prices.apply([("coffee", Some(4)), ("tea", Some(3))]);
-/// let mut stale = Vec::new();
+/// prices.apply([("coffee", Some(4)), ("tea", Some(3)), ("tea", Some(2))]);
 /// while let Some(event) = changes.try_next() {
 ///     if let FeedEvent::Change(change) = event {
-///         stale.extend(dependencies.readers_of(&change));
+///         dependencies.wake(&change);
 ///     }
 /// }
-/// assert_eq!(stale, ["invoice"]);
+/// assert_eq!(dependencies.next_due(), Some("invoice"));
+/// assert_eq!(dependencies.next_due(), None);
 /// ```
-pub struct Dependencies<R> {
-    graph: Arc<Root<Graph<R>>>,
+pub struct Dependencies<R: Clone> {
+    log: Arc<Log<R>>,
+    readers: Map<R, Reader>,
+    waiting: Waiting<R>,
+    due: Due<R>,
+    /// The due readers that were asked for by name.
+    requested: Set<R>,
+    now: Moment,
+    /// Not counting those to topics.
+    edges: usize,
 }
 
-impl<R> Dependencies<R> {
+impl<R: Hash + Eq + Clone> Dependencies<R> {
     /// No readers yet.
     #[must_use]
     pub fn new() -> Self {
-        Self { graph: Arc::new(Root::new(Graph::new())) }
+        let (log, waiting, due) = (Arc::new(Log::new()), Waiting::new(), Due::new());
+        Self { log, readers: Map::default(), waiting, due, requested: Set::default(), now: 0, edges: 0 }
+    }
+
+    /// The handle through which readers read.
+    #[must_use]
+    pub fn recorder(&self) -> Recorder<R> {
+        Recorder(Arc::clone(&self.log))
     }
 
     /// The number of edges: one for each key or query of each reader, and about one for each distinct query.
-    #[must_use]
-    pub fn len(&self) -> usize {
-        self.graph.read(Graph::len)
+    pub fn edges(&mut self) -> usize {
+        self.take_in();
+        self.edges + self.waiting.filings()
     }
 
-    /// Whether nobody depends on anything.
-    #[must_use]
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
-
-impl<R: Hash + Eq + Clone + Send + Sync + 'static> Dependencies<R> {
-    /// Starts recording a run of `reader`.
-    pub fn begin(&self, reader: R) -> Reads<R> {
-        self.begin_all(vec![reader.clone()]);
-        self.join(reader)
+    /// Every reader that depends on something, in no particular order.
+    pub fn readers(&mut self) -> impl Iterator<Item = &R> {
+        self.take_in();
+        self.readers.keys()
     }
 
-    /// Begins a run of each reader, for a caller that can tell that one will start, but not when.
-    #[doc(hidden)]
-    pub fn begin_all(&self, readers: Vec<R>) {
-        if self.graph.read(|graph| readers.iter().any(|reader| !graph.reads.targets_of(reader).is_empty())) {
-            self.graph.update_fairly(move |graph| (graph.with_new_runs(&readers), ()));
-        }
-    }
-
-    /// Adds reads to the run of `reader` that was begun last.
-    #[doc(hidden)]
-    pub fn join(&self, reader: R) -> Reads<R> {
-        Reads::new(Arc::clone(&self.graph), reader)
-    }
-
-    /// The readers of the changed key, and of each query that selects the old row or the new one.
+    /// Makes due the readers of the changed key, and of each query that selects the old row or the new one.
     ///
-    /// A reader comes once for each of its reads that the change touches. Reads are told apart by a
-    /// hash, so a collision can name a reader needlessly.
-    #[must_use]
-    pub fn readers_of<K: Hash, V: 'static>(&self, change: &RowChange<K, V>) -> Vec<R> {
-        self.graph.read(|graph| {
-            graph.touched_by(change).iter().flat_map(|term| graph.reads.owners_of(term)).collect()
-        })
+    /// Reads are told apart by a hash, so a collision can wake a reader needlessly.
+    pub fn wake<K: Hash, V: 'static>(&mut self, change: &RowChange<K, V>) {
+        self.wake_subjects(|waiting| waiting.touched_by(change));
     }
 
-    /// The readers that a row of values `V` may concern, if no more is known of it than its built-in terms.
+    /// Wakes the readers that a row of values `V` may concern, if no more is known of it than its built-in terms.
     ///
     /// For `None`, not even those are known.
     #[doc(hidden)]
-    #[must_use]
-    pub fn readers_of_unknown<V: 'static>(
-        &self,
-        table: TermSpace,
-        key: &impl Hash,
-        built_in: Option<&[Term]>,
-    ) -> Vec<R> {
-        self.graph.read(|graph| {
-            let terms = graph.may_select::<V>(table, built_in).into_iter().chain([key_term(table, key)]);
-            terms.flat_map(|term| graph.reads.owners_of(&term)).collect()
-        })
+    pub fn wake_for_unknown<V: 'static>(&mut self, table: TermSpace, key: &impl Hash, built_in: Option<&[Term]>) {
+        self.wake_subjects(|waiting| {
+            waiting.may_select::<V>(table, built_in).into_iter().chain([key_term(table, key)]).collect()
+        });
     }
 
-    /// The readers that [depend on](Reads::depend_on) this topic, or on any of this group.
+    /// Wakes the readers of this topic, or of any in this group.
     #[doc(hidden)]
-    #[must_use]
-    pub fn readers_of_topic(&self, topic_or_group: Term) -> Vec<R> {
-        self.graph.read(|graph| {
-            let topics = graph.topics.owners_of(&topic_or_group).into_iter().chain([topic_or_group]);
-            topics.flat_map(|topic| graph.reads.owners_of(&topic)).collect()
-        })
+    pub fn wake_topic(&mut self, topic_or_group: Term) {
+        self.wake_subjects(|waiting| waiting.topics(topic_or_group));
     }
 
-    /// Drops every dependency of a reader that is gone.
-    pub fn forget(&self, reader: &R) {
-        if self.graph.read(|graph| !graph.reads.targets_of(reader).is_empty()) {
-            let reader = reader.clone();
-            self.graph.update_fairly(move |graph| {
-                (Some(graph.without_reads(&reader, &graph.reads.targets_of(&reader))), ())
-            });
+    /// Makes everybody due. `readers` names them all, and is consumed only as they are handed out.
+    ///
+    /// It takes the place of an earlier call's readers, if those still wait for a yet earlier one's to end.
+    pub fn wake_all(&mut self, readers: impl Iterator<Item = R> + Send + 'static) {
+        self.due.push_all(Box::new(readers), self.now);
+    }
+
+    /// Makes these readers due, whatever they have read.
+    pub fn request(&mut self, readers: impl IntoIterator<Item = R>) {
+        let new = readers.into_iter().filter(|reader| self.requested.insert(reader.clone()));
+        self.due.push(new.collect(), None);
+    }
+
+    /// Hands out a reader that is due. The caller must run it, and that run must begin after this call.
+    ///
+    /// Causes take turns, so a change with many readers holds up no other.
+    pub fn next_due(&mut self) -> Option<R> {
+        self.take_in();
+        loop {
+            let (reader, woken_at) = self.due.pop()?;
+            let was_requested = self.requested.remove(&reader);
+            self.requested.trim();
+            let known = self.readers.get_mut(&reader);
+            let has_run_since = |woken_at| known.as_ref().is_some_and(|known| known.handed_out_at > woken_at);
+            if was_requested || !woken_at.is_none_or(has_run_since) {
+                self.now += 1;
+                if let Some(Reader { edges, handed_out_at }) = known {
+                    *handed_out_at = self.now;
+                    edges.retain(|_, edge| {
+                        edge.is_unread = true;
+                        true
+                    });
+                }
+                return Some(reader);
+            }
         }
     }
 
-    /// Forgets the readers that `keep` rejects, one by one.
-    pub fn retain(&self, mut keep: impl FnMut(&R) -> bool) {
-        let reads = self.graph.read(|graph| graph.reads.clone());
-        reads.owners().filter(|reader| !keep(reader)).for_each(|reader| self.forget(reader));
+    /// Drops every dependency of a reader that is gone.
+    pub fn forget(&mut self, reader: &R) {
+        self.take_in();
+        self.drop_edges(reader, |_| true);
+    }
+
+    /// Takes the records in, and has `owner` woken when there are many again.
+    #[doc(hidden)]
+    pub fn keep_up(&mut self, owner: &Waker) {
+        self.log.wake_when_long(owner);
+        self.take_in();
+    }
+
+    fn wake_subjects(&mut self, touched: impl FnOnce(&Waiting<R>) -> Terms) {
+        self.take_in();
+        for subject in touched(&self.waiting) {
+            self.due.push(self.waiting.take(subject).unwrap_or_default(), Some(self.now));
+        }
+    }
+
+    fn take_in(&mut self) {
+        for (reader, entry) in self.log.take() {
+            match entry {
+                Entry::Read(subject, topic) => {
+                    let edges = &mut self.readers.entry(reader.clone()).or_default().edges;
+                    for subject in [subject].into_iter().chain(topic.map(Subject::Topic)) {
+                        let is_topic = matches!(subject, Subject::Topic(_));
+                        let old = edges.insert(subject.term(), Edge { is_unread: false, is_topic });
+                        self.edges = self.edges + usize::from(!is_topic) - usize::from(old.is_some_and(|it| !it.is_topic));
+                        self.waiting.add(reader.clone(), &subject);
+                    }
+                }
+                Entry::Finished => self.drop_edges(&reader, |edge| edge.is_unread),
+                Entry::Gone => self.drop_edges(&reader, |_| true),
+            }
+        }
+    }
+
+    fn drop_edges(&mut self, reader: &R, is_dropped: impl Fn(&Edge) -> bool) {
+        let Some(Reader { edges, .. }) = self.readers.get_mut(reader) else { return };
+        edges.retain(|subject, edge| {
+            if is_dropped(edge) {
+                self.waiting.remove(reader, *subject);
+                self.edges -= usize::from(!edge.is_topic);
+            }
+            !is_dropped(edge)
+        });
+        if edges.len() == 0 {
+            self.readers.remove(reader);
+            self.readers.trim();
+        }
     }
 }
 
-impl<R> Clone for Dependencies<R> {
-    fn clone(&self) -> Self {
-        Self { graph: Arc::clone(&self.graph) }
-    }
-}
-
-impl<R> Default for Dependencies<R> {
+impl<R: Hash + Eq + Clone> Default for Dependencies<R> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<R> fmt::Debug for Dependencies<R> {
+impl<R: Clone> Drop for Dependencies<R> {
+    fn drop(&mut self) {
+        self.log.close();
+    }
+}
+
+impl<R: Clone> fmt::Debug for Dependencies<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Dependencies").field("edges", &self.len()).finish_non_exhaustive()
+        f.debug_struct("Dependencies").field("readers", &self.readers.len()).finish_non_exhaustive()
     }
 }

@@ -1,28 +1,45 @@
-//! One run of one reader.
+//! The readers' side: recording what each of them reads.
 
-use super::graph::{Dependency, Graph, key_term};
+use super::{
+    log::{Entry, Log},
+    subject::{Subject, Topic, key_term},
+};
 use crate::{
     Equivalent,
-    root::{Root, order_across_roots},
-    table::{Query, RowChange, Table, Term},
+    table::{Query, RowChange, Table},
 };
 use std::{fmt, hash::Hash, sync::Arc};
 
-/// The reads of one run of a reader, from [`Dependencies::begin`](super::Dependencies::begin).
+/// Lets any thread record reads, from [`Dependencies::recorder`](super::Dependencies::recorder).
+///
+/// Recording is lock-free. Clones record for the same dependencies; once those are dropped, nothing is recorded.
+pub struct Recorder<R>(pub(super) Arc<Log<R>>);
+
+impl<R: Clone> Recorder<R> {
+    /// Starts recording what `reader` reads. One run may call it several times.
+    pub fn begin(&self, reader: R) -> Reads<R> {
+        Reads { log: Arc::clone(&self.0), reader }
+    }
+
+    /// How many records the dependencies have yet to take in.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn backlog(&self) -> usize {
+        self.0.len()
+    }
+}
+
+/// The reads of one run of a reader, from [`Recorder::begin`].
 ///
 /// Each read becomes a dependency before it happens, so no change can slip between the two. A run that
 /// ends without [`finish`](Self::finish) keeps both its new dependencies and the earlier ones.
 #[must_use = "read through it, then call `finish`"]
 pub struct Reads<R> {
-    graph: Arc<Root<Graph<R>>>,
+    log: Arc<Log<R>>,
     reader: R,
 }
 
-impl<R: Hash + Eq + Clone + Send + Sync + 'static> Reads<R> {
-    pub(super) fn new(graph: Arc<Root<Graph<R>>>, reader: R) -> Self {
-        Self { graph, reader }
-    }
-
+impl<R: Clone> Reads<R> {
     /// The value for `key`. The reader now depends on that key, even if it has no row.
     pub fn get<K, V, C, Q>(&self, table: &Table<K, V, C>, key: &Q) -> Option<V>
     where
@@ -30,8 +47,7 @@ impl<R: Hash + Eq + Clone + Send + Sync + 'static> Reads<R> {
         V: Clone,
         Q: Hash + Equivalent<K> + ?Sized,
     {
-        self.register(&Dependency::Key(key_term(table.term_space(), key)));
-        table.read(|rows| rows.get(key).cloned())
+        self.get_under(None, table, key)
     }
 
     /// The rows that `query` selects. The reader now depends on rows that enter, change within or leave it.
@@ -43,40 +59,74 @@ impl<R: Hash + Eq + Clone + Send + Sync + 'static> Reads<R> {
         V: Clone + Send + Sync + 'static,
         C: From<RowChange<K, V>>,
     {
+        self.select_under(None, table, query)
+    }
+
+    /// As [`Self::get`], and depends on `topic` too.
+    #[doc(hidden)]
+    pub fn get_under<K, V, C, Q>(&self, topic: Option<Topic>, table: &Table<K, V, C>, key: &Q) -> Option<V>
+    where
+        K: Hash + Eq + Clone,
+        V: Clone,
+        Q: Hash + Equivalent<K> + ?Sized,
+    {
+        self.record(Entry::Read(Subject::Key(key_term(table.term_space(), key)), topic));
+        table.read(|rows| rows.get(key).cloned())
+    }
+
+    /// As [`Self::select`], and depends on `topic` too.
+    #[doc(hidden)]
+    pub fn select_under<K, V, C>(&self, topic: Option<Topic>, table: &Table<K, V, C>, query: &Query<V>) -> Vec<(K, V)>
+    where
+        K: Hash + Eq + Clone + Send + Sync + 'static,
+        V: Clone + Send + Sync + 'static,
+        C: From<RowChange<K, V>>,
+    {
         // A change is matched by its rows' terms, so from the registration on they must all be there.
         table.add_indexes_of(query);
-        let tracked = table.read(|rows| {
-            self.graph.read(|graph| graph.plan(rows.space, query, |terms| rows.rows_under(terms)))
-        });
-        self.register(&Dependency::Query(tracked));
+        let subject = table.read(|rows| Subject::query(rows.space, query, |terms| rows.rows_under(terms)));
+        self.record(Entry::Read(subject, topic));
         table.read(|rows| rows.select(query).map(|(key, value)| (key.clone(), value.clone())).collect())
     }
 
-    /// Depends on something that is no row, for [`readers_of_topic`](super::Dependencies::readers_of_topic).
-    ///
-    /// Topics do not count towards [`len`](super::Dependencies::len).
+    /// Depends on something that is no row. Topics do not count towards [`edges`](super::Dependencies::edges).
     #[doc(hidden)]
-    pub fn depend_on(&self, topic: Term, group: Term) {
-        self.register(&Dependency::Topic { term: topic, group });
+    pub fn depend_on(&self, topic: Topic) {
+        self.record(Entry::Read(Subject::Topic(topic), None));
     }
 
-    /// Says that the run has made its last read, and drops the reader's dependencies that it did not read.
-    pub fn finish(self) {
-        let Self { graph, reader } = self;
-        if graph.read(|graph| graph.unread.contains_key(&reader)) {
-            graph.update_fairly(move |graph| {
-                (graph.unread.get(&reader).map(|unread| graph.without_reads(&reader, unread)), ())
-            });
-        }
+    /// Says that these reads are complete. That drops what the reader has not read since it was last
+    /// [due](super::Dependencies::next_due).
+    pub fn finish(&self) {
+        self.record(Entry::Finished);
     }
 
-    fn register(&self, dependency: &Dependency) {
-        if self.graph.read(|graph| graph.has_read(&self.reader, dependency)) {
-            // Another thread may have registered it just now.
-            order_across_roots();
-        } else {
-            self.graph.update(|graph| (Some(graph.with_read(&self.reader, dependency)), ()));
-        }
+    /// As [`Dependencies::forget`](super::Dependencies::forget), from the reader's side.
+    #[doc(hidden)]
+    pub fn forget(&self) {
+        self.record(Entry::Gone);
+    }
+
+    /// Who reads.
+    #[must_use]
+    pub fn reader(&self) -> &R {
+        &self.reader
+    }
+
+    fn record(&self, entry: Entry) {
+        self.log.push(&self.reader, &entry);
+    }
+}
+
+impl<R> Clone for Recorder<R> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<R> fmt::Debug for Recorder<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recorder").finish_non_exhaustive()
     }
 }
 

@@ -22,7 +22,7 @@ use snapshot::find;
 pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
 pub use transform::strip_managed_fields;
 pub(crate) use undecodable::find_selectable;
-pub(crate) use update::{Changed, Update};
+pub(crate) use update::Update;
 
 use crate::{
     error::{Error, ErrorKind},
@@ -34,11 +34,12 @@ use crate::{
 use futures::{Stream, StreamExt, channel::oneshot, future::ready};
 use intake::Command;
 use kube::Api;
-use kube_lockfree_core::ledger::KeyRef;
+use kube_lockfree_core::ledger::{KeyRef, ObjectKey};
 use kube_runtime::{reflector::Store, watcher};
 use std::{
     fmt,
     hash::Hash,
+    iter,
     sync::{Arc, OnceLock},
 };
 use undecodable::Undecodables;
@@ -187,6 +188,11 @@ impl<K: Watchable> Cache<K> {
     #[inline]
     pub(crate) fn objects(&self) -> &Objects<K> {
         &self.handle.objects
+    }
+
+    /// The keys of the objects, as they are when the iterator is first advanced.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = ObjectKey> + Send + use<K> {
+        iter::once(Arc::clone(&self.handle.objects)).flat_map(|objects| objects.snapshot()).map(|(key, _)| key)
     }
 
     pub(crate) fn undecodables(&self) -> &Undecodables {

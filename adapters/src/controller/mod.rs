@@ -1,13 +1,14 @@
 //! A kube-runtime `Controller` that runs on caches.
 
 mod assemble;
+mod dispatch;
 mod store;
 
 use crate::{
-    cache::Cache,
+    cache::{Cache, Update},
     error::Error,
     object::Watchable,
-    reads::{Inlet, Tracker, Trigger, Triggers},
+    reads::{Inlet, Tracker, Triggers},
 };
 use futures::{
     FutureExt, StreamExt,
@@ -26,7 +27,8 @@ const REMINDER_PERIOD: Duration = Duration::from_secs(30);
 impl<K: Watchable> Cache<K> {
     /// Sets up a kube-runtime [`Controller`] that reconciles this cache's objects.
     pub fn controller(&self) -> ControllerBuilder<K> {
-        Tracker::new(self.clone()).controller()
+        let (tracker, tracked) = Tracker::new(self.clone());
+        ControllerBuilder { cache: self.clone(), inputs: Vec::new(), tracker, tracked }
     }
 }
 
@@ -34,7 +36,7 @@ impl<K: Watchable> Tracker<K> {
     /// Sets up a new controller for the same cache, which takes this tracker over.
     ///
     /// Use it to rebuild a controller that has ended, and keep the context that holds its tracker. The new one
-    /// begins by reconciling every object. End the old one first: it is told of no cache that is first read later.
+    /// begins by reconciling every object. End the old one first: later reads do not trigger it.
     ///
     /// ```
     /// # use k8s_openapi::api::apps::v1::Deployment;
@@ -129,16 +131,15 @@ impl<K: Watchable> ControllerBuilder<K> {
     where
         S: EventSource<Event = ObjectRef<K>, Error: fmt::Display> + Send + 'static,
     {
-        let name: Arc<str> = source.to_string().into();
-        let source_name = Arc::clone(&name);
-        let triggers = source.map(move |event| match event {
-            Ok(reference) => Trigger::Objects(vec![key_named_by(&reference)]),
-            Err(error) => {
-                tracing::warn!(source = %source_name, %error, "trigger source failed");
-                Trigger::Objects(Vec::new())
+        let (name, wakeups) = (source.to_string(), Arc::clone(self.tracked.wakeups()));
+        let triggers = source.map(move |event| {
+            match event {
+                Ok(reference) => wakeups.request(&name, vec![key_named_by(&reference)]),
+                Err(error) => tracing::warn!(source = name, %error, "trigger source failed"),
             }
+            Ok(())
         });
-        self.inputs.push(ready(Ok(Triggers::new(&name, triggers))).boxed());
+        self.inputs.push(ready(Ok(triggers.boxed())).boxed());
         self
     }
 
@@ -157,15 +158,16 @@ impl<K: Watchable> ControllerBuilder<K> {
         concerned_by: impl Fn(&Input) -> Vec<ObjectKey> + Send + 'static,
     ) -> Self {
         let (cache, controller) = (cache.clone(), Arc::clone(self.cache.name()));
+        let wakeups = Arc::clone(self.tracked.wakeups());
         let open = async move {
             wait_until_ready(&controller, &cache).await?;
-            let triggers = cache.filtered_updates().filter_map(move |update| {
-                ready(Trigger::for_update(update, |changed| {
+            // The initial state needs no trigger: every object is reconciled after it is taken.
+            Ok(wakeups.follow(cache.name(), cache.filtered_updates(), move |wakeups, source, update| {
+                if let Update::Changed(changed) = update {
                     let sides = changed.old_value().into_iter().chain(changed.new_value());
-                    sides.flat_map(|side| concerned_by(side)).collect()
-                }))
-            });
-            Ok(Triggers::new(cache.name(), triggers))
+                    wakeups.request(source, sides.flat_map(|side| concerned_by(side)).collect());
+                }
+            }))
         };
         self.inputs.push(open.boxed());
         self

@@ -1,11 +1,11 @@
-//! Tracked reads of caches, and the triggers that they turn into.
+//! Tracked reads of caches, and the wake-ups that they turn into.
 
+mod attachment;
 mod reconcile;
-mod subscriptions;
 mod tracker;
-mod trigger;
+mod wakeups;
 
+pub(crate) use attachment::Inlet;
 pub use reconcile::Reads;
-pub(crate) use subscriptions::Inlet;
 pub use tracker::Tracker;
-pub(crate) use trigger::{Trigger, Triggers};
+pub(crate) use wakeups::{Triggers, Wakeups};

@@ -1,18 +1,18 @@
 //! One reconcile's reads.
 
-use super::subscriptions::{Subscriptions, topic};
+use super::attachment::{Attachment, topic};
 use crate::{
     cache::{Cache, find_selectable},
     error::Error,
     object::Watchable,
     query::Query,
-    watch::Readers,
+    watch::{LeftOut, Readers},
 };
 use kube_lockfree_core::{
-    dependency,
+    dependency::{self, Topic},
     ledger::{KeyRef, ObjectKey},
 };
-use std::{collections::HashSet, fmt, sync::Arc, task::Poll};
+use std::{fmt, sync::Arc, task::Poll};
 
 /// The reads of one reconcile, from [`Tracker::begin`](crate::Tracker::begin).
 ///
@@ -22,24 +22,23 @@ use std::{collections::HashSet, fmt, sync::Arc, task::Poll};
 #[must_use = "read through it, then call `finish`"]
 pub struct Reads<K: Watchable> {
     reads: dependency::Reads<ObjectKey>,
-    key: ObjectKey,
     owners: Cache<K>,
-    subscriptions: Subscriptions,
+    attachment: Arc<Attachment>,
 }
 
 impl<K: Watchable> Drop for Reads<K> {
     fn drop(&mut self) {
         // The owner's deletion may have been handled before these reads were registered.
-        if self.owners.objects().read(|owners| owners.get(&self.key).is_none()) {
-            self.subscriptions.dependencies.forget(&self.key);
+        if self.owners.objects().read(|owners| owners.get(self.reads.reader()).is_none()) {
+            self.reads.forget();
         }
+        self.attachment.wakeups.keep_the_log_short();
     }
 }
 
 impl<K: Watchable> Reads<K> {
-    pub(super) fn new(owners: &Cache<K>, subscriptions: &Subscriptions, key: ObjectKey) -> Self {
-        let reads = subscriptions.dependencies.join(key.clone());
-        Self { reads, key, owners: owners.clone(), subscriptions: subscriptions.clone() }
+    pub(super) fn new(owners: &Cache<K>, attachment: Arc<Attachment>, key: ObjectKey) -> Self {
+        Self { reads: attachment.wakeups.recorder.begin(key), owners: owners.clone(), attachment }
     }
 
     /// Reads an object as [`Cache::get`] does, and depends on it, even if it does not exist.
@@ -61,9 +60,9 @@ impl<K: Watchable> Reads<K> {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Arc<Input>>, Error> {
-        self.prepare(cache, Some(namespace)).await?;
         let key = KeyRef { namespace, name };
-        let object = key.candidates().find_map(|key| self.reads.get(cache.objects(), &key));
+        let get = |topic: Topic| key.candidates().find_map(|key| self.reads.get_under(Some(topic), cache.objects(), &key));
+        let (object, _) = self.read(cache, Some(namespace), get).await?;
         cache.check_decodes(key).map(|()| object)
     }
 
@@ -79,10 +78,10 @@ impl<K: Watchable> Reads<K> {
         cache: &Cache<Input>,
         query: &Query<Input>,
     ) -> Result<Vec<Arc<Input>>, Error> {
-        let left_out = self.prepare(cache, query.namespace()).await?;
+        let select = |topic: Topic| self.reads.select_under(Some(topic), cache.objects(), &query.whole());
+        let (rows, left_out) = self.read(cache, query.namespace(), select).await?;
         let is_wanted =
-            |key: &ObjectKey| left_out.is_empty() || !left_out.contains(key.as_key_ref().namespace);
-        let rows = self.reads.select(cache.objects(), &query.whole());
+            |key: &ObjectKey| left_out.is_empty() || !left_out.contains_key(key.as_key_ref().namespace);
         cache.undecodables().read(|undecodables| {
             if !query.skips_undecodable
                 && let Some(object) = find_selectable(undecodables, query, is_wanted)
@@ -102,26 +101,31 @@ impl<K: Watchable> Reads<K> {
     /// fail. Without this call old dependencies stay until the owner is deleted. That costs needless reconciles,
     /// but never a missed one.
     pub fn finish(self) {
-        // A field cannot be moved out of a type that has `Drop`.
-        self.subscriptions.dependencies.join(self.key.clone()).finish();
+        self.reads.finish();
     }
 
-    /// Waits until `namespace` can be read, and returns the namespaces to leave out.
-    async fn prepare<Input: Watchable>(
+    /// Waits until `namespace` can be read, and returns what `read` gives and the namespaces to leave out.
+    async fn read<Input: Watchable, T>(
         &self,
         cache: &Cache<Input>,
         namespace: Option<&str>,
-    ) -> Result<HashSet<String>, Error> {
+        read: impl Fn(Topic) -> T,
+    ) -> Result<(T, LeftOut), Error> {
         let namespace = namespace.filter(|namespace| !namespace.is_empty());
         loop {
             let were_answered = cache.coverage().verdict(namespace).await.is_ok();
-            self.subscriptions.add(cache);
+            self.attachment.subscribe_to(cache);
             // The verdict is a read too: register, then look again.
             let readers = [Readers::In { namespace, were_answered }, Readers::Anywhere { were_answered }];
-            let [own, group] = readers.map(|readers| topic(cache.objects().term_space(), &readers));
-            self.reads.depend_on(own, group);
-            match cache.coverage().verdict_now(namespace) {
-                Poll::Ready(verdict) if verdict.is_ok() == were_answered => return verdict,
+            let [term, group] = readers.map(|readers| topic(cache.objects().term_space(), &readers));
+            let topic = Topic { term, group };
+            let answer = were_answered.then(|| read(topic));
+            if !were_answered {
+                self.reads.depend_on(topic);
+            }
+            match (cache.coverage().verdict_now(namespace), answer) {
+                (Poll::Ready(Ok(left_out)), Some(answer)) => return Ok((answer, left_out)),
+                (Poll::Ready(Err(error)), None) => return Err(error),
                 _ => {}
             }
         }
@@ -130,6 +134,6 @@ impl<K: Watchable> Reads<K> {
 
 impl<K: Watchable> fmt::Debug for Reads<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Reads({})", self.key.as_key_ref())
+        write!(f, "Reads({})", self.reads.reader().as_key_ref())
     }
 }

@@ -1,21 +1,24 @@
 //! Turns what reconciles read into what triggers them.
 
 use super::{
+    attachment::{Attachment, Inlet},
     reconcile::Reads,
-    subscriptions::{Inlet, Subscriptions},
 };
 use crate::{
-    cache::{Cache, Update},
+    cache::Cache,
     object::{Watchable, key_of},
 };
-use kube_lockfree_core::ledger::ObjectKey;
-use std::fmt;
+use kube_lockfree_core::Feed;
+use std::{fmt, sync::Arc};
 
 /// Makes each reconcile depend on what it reads, from [`ControllerBuilder::tracker`].
 ///
 /// There is nothing to wire up: the first read of a cache subscribes the controller to it. A reconcile
 /// is triggered again when an object that it read changes, appears or goes, and when an object enters,
 /// changes within or leaves a list that it made. Clones are handles to the same tracker.
+///
+/// Triggers are merged. Once a change has triggered a reconcile, further changes of that object or list cost
+/// nothing, until a reconcile reads it again.
 ///
 /// A tracker serves one controller. If that one's builder is dropped, or the controller ends, reads trigger
 /// nothing, and an error is logged. [`Tracker::controller`] gives it a new controller.
@@ -46,54 +49,43 @@ use std::fmt;
 #[derive(Clone)]
 pub struct Tracker<K: Watchable> {
     pub(crate) owners: Cache<K>,
-    subscriptions: Subscriptions,
+    /// To its latest controller.
+    attachment: Arc<Feed<Arc<Attachment>, ()>>,
 }
 
 impl<K: Watchable> Tracker<K> {
-    pub(crate) fn new(owners: Cache<K>) -> Self {
-        Self { subscriptions: Subscriptions::new(owners.name()), owners }
+    pub(crate) fn new(owners: Cache<K>) -> (Self, Inlet) {
+        let (attachment, inlet) = Attachment::new(&owners);
+        (Self { owners, attachment: Arc::new(Feed::new(attachment)) }, inlet)
     }
 
-    /// From now on, the caches that are read send their triggers to the holder of the result.
+    /// From now on, reads trigger the holder of the result.
     pub(crate) fn attach(&self) -> Inlet {
-        self.subscriptions.attach()
+        if !self.attachment.read(|earlier| earlier.has_ended()) {
+            tracing::warn!(source = %self.owners, "a tracker was taken from a controller that has not ended");
+        }
+        let (attachment, inlet) = Attachment::new(&self.owners);
+        self.attachment.update(move |_| Some((Arc::clone(&attachment), Vec::new())));
+        inlet
     }
 
     /// Starts recording what this reconcile of `owner` reads.
     ///
     /// A reconcile may call it more than once, say in each of its helpers. All that it reads counts.
     pub fn begin(&self, owner: &K) -> Reads<K> {
-        self.subscriptions.check_attached();
+        let attachment = self.attachment.snapshot();
+        attachment.check();
         let key = key_of(owner).unwrap_or_default();
         // The stored key, if there is one, so that the dependencies share its allocation.
         let stored = self.owners.objects().read(|owners| Some(owners.get_key_value(&key)?.0.clone()));
-        Reads::new(&self.owners, &self.subscriptions, stored.unwrap_or_else(|| key.into()))
+        Reads::new(&self.owners, attachment, stored.unwrap_or_else(|| key.into()))
     }
 
     /// The number of edges in the dependency index: about one for each object or list read, and one more
     /// for each distinct query.
     #[must_use]
     pub fn edges(&self) -> usize {
-        self.subscriptions.dependencies.len()
-    }
-
-    /// Notes that each of `owners` is about to be reconciled, so that what it has read so far may be dropped.
-    pub(crate) fn on_requests(&self, owners: Vec<ObjectKey>) {
-        self.subscriptions.dependencies.begin_all(owners);
-    }
-
-    /// Drops the dependencies of owners that are gone.
-    ///
-    /// If a new owner of that name loses some too, its own `Added` update is still to come.
-    pub(crate) fn on_owner_update(&self, update: &Update<K>) {
-        let dependencies = &self.subscriptions.dependencies;
-        match update {
-            Update::Changed(changed) if changed.new_value().is_none() => dependencies.forget(changed.key()),
-            Update::Initial(owners) | Update::Resync(owners) => {
-                dependencies.retain(|owner| owners.get(owner).is_some());
-            }
-            _ => {}
-        }
+        self.attachment.read(|attachment| attachment.wakeups.edges())
     }
 }
 

@@ -1,0 +1,121 @@
+//! What a read can depend on, and the terms that stand for it.
+
+use crate::table::{Query, RowChange, Term, TermSpace};
+use smallvec::SmallVec;
+use std::{any::Any, hash::Hash, sync::Arc};
+
+/// What a term of a table's own space stands for.
+#[derive(Hash)]
+enum Meaning<T> {
+    Key(T),
+    Query(T),
+    /// Every row that has this term of an index.
+    Rows(Term),
+    AnyRow,
+    /// Every row whose terms are unknown, other than the built-in ones.
+    UnindexedRows,
+}
+
+pub(super) fn key_term(table: TermSpace, key: &(impl Hash + ?Sized)) -> Term {
+    table.term(Meaning::Key(key))
+}
+
+/// Stands for the rows of `table` that have `term`, or for `None` all of them.
+pub(super) fn rows_term(table: TermSpace, term: Option<Term>) -> Term {
+    table.term(term.map_or(Meaning::<()>::AnyRow, Meaning::Rows))
+}
+
+pub(super) fn unindexed_rows_term(table: TermSpace) -> Term {
+    table.term(Meaning::<()>::UnindexedRows)
+}
+
+/// Something that is no row. Its readers can be woken alone, or with those of its whole group.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Topic {
+    /// What stands for it.
+    pub term: Term,
+    /// What stands for its group.
+    pub group: Term,
+}
+
+/// What one read depends on.
+#[derive(Clone)]
+pub(super) enum Subject {
+    Key(Term),
+    Query(Arc<dyn TrackedQuery>),
+    Topic(Topic),
+}
+
+impl Subject {
+    pub(super) fn query<V: 'static>(
+        table: TermSpace,
+        query: &Query<V>,
+        rows_under: impl Fn(&[Term]) -> usize,
+    ) -> Self {
+        let rows = query.lookups.iter().map(|lookup| rows_under(&lookup.terms)).collect();
+        let term = table.term(Meaning::Query(query.term(table)));
+        Self::Query(Arc::new(QueryOf { term, table, query: query.clone(), rows }))
+    }
+
+    pub(super) fn term(&self) -> Term {
+        match self {
+            Self::Key(term) | Self::Topic(Topic { term, .. }) => *term,
+            Self::Query(query) => query.term(),
+        }
+    }
+}
+
+/// A query of one table, with its row type erased.
+pub(super) trait TrackedQuery: Any + Send + Sync {
+    fn term(&self) -> Term;
+    fn table(&self) -> TermSpace;
+    fn is_like(&self, other: &dyn TrackedQuery) -> bool;
+    /// Terms of which every row that it selects has one. They are those of its least crowded lookup, so that a
+    /// change has few queries to test.
+    fn places(&self, queries_under: &dyn Fn(Term) -> usize) -> SmallVec<[Term; 2]>;
+}
+
+struct QueryOf<V> {
+    term: Term,
+    table: TermSpace,
+    query: Query<V>,
+    /// How many rows were under each of its lookups.
+    rows: SmallVec<[usize; 2]>,
+}
+
+impl dyn TrackedQuery {
+    pub(super) fn of_rows<V: 'static>(&self) -> Option<&Query<V>> {
+        (self as &dyn Any).downcast_ref().map(|tracked: &QueryOf<V>| &tracked.query)
+    }
+
+    pub(super) fn selects<K, V: 'static>(&self, change: &RowChange<K, V>) -> bool {
+        self.of_rows().is_some_and(|query: &Query<V>| {
+            change.rows().into_iter().flatten().any(|row| query.may_select(&row.value, row.terms()))
+        })
+    }
+}
+
+impl<V: 'static> TrackedQuery for QueryOf<V> {
+    fn term(&self) -> Term {
+        self.term
+    }
+
+    fn table(&self) -> TermSpace {
+        self.table
+    }
+
+    fn is_like(&self, other: &dyn TrackedQuery) -> bool {
+        self.table == other.table() && other.of_rows().is_some_and(|other| self.query.is_like(other))
+    }
+
+    fn places(&self, queries_under: &dyn Fn(Term) -> usize) -> SmallVec<[Term; 2]> {
+        let in_table = |term: &Term| rows_term(self.table, Some(*term));
+        let lookups = self.query.lookups.iter().zip(&self.rows);
+        let least_crowded =
+            lookups.min_by_key(|(lookup, rows)| *rows + lookup.terms.iter().map(in_table).map(queries_under).sum::<usize>());
+        let Some((lookup, _)) = least_crowded else { return [rows_term(self.table, None)].into_iter().collect() };
+        let unindexed = (!lookup.is_built_in()).then(|| unindexed_rows_term(self.table));
+        lookup.terms.iter().map(in_table).chain(unindexed).collect()
+    }
+}

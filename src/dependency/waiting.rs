@@ -1,0 +1,145 @@
+//! The readers that wait for each subject to change, and which subjects a change touches.
+
+use super::subject::{Subject, TrackedQuery, key_term, rows_term, unindexed_rows_term};
+use crate::{
+    plain::{Groups, Map, Trim},
+    table::{Query, RowChange, Term, TermSpace},
+};
+use smallvec::SmallVec;
+use std::{hash::Hash, sync::Arc};
+
+pub(super) type Terms = SmallVec<[Term; 4]>;
+
+/// A query or topic, which a change finds by other terms than its own.
+#[derive(Default)]
+struct Filed {
+    /// Several share a term only by collision, and then wake each other's readers.
+    queries: SmallVec<[Arc<dyn TrackedQuery>; 1]>,
+    places: SmallVec<[Term; 2]>,
+}
+
+/// A query or topic is filed for as long as a reader waits on it.
+pub(super) struct Waiting<R> {
+    readers: Groups<Term, R>,
+    filed: Map<Term, Filed>,
+    /// From the terms of rows to the queries that their changes are tested against.
+    queries: Groups<Term, Term>,
+    /// From each group to its topics.
+    topics: Groups<Term, Term>,
+    /// The entries in `queries`.
+    filings: usize,
+}
+
+impl<R> Waiting<R> {
+    pub(super) fn new() -> Self {
+        let (readers, filed, queries, topics) = Default::default();
+        Self { readers, filed, queries, topics, filings: 0 }
+    }
+}
+
+impl<R: Hash + Eq> Waiting<R> {
+    pub(super) fn filings(&self) -> usize {
+        self.filings
+    }
+
+    pub(super) fn add(&mut self, reader: R, subject: &Subject) {
+        let term = subject.term();
+        self.readers.insert(term, reader);
+        match subject {
+            Subject::Key(_) => {}
+            Subject::Topic(topic) => {
+                if self.topics.insert(topic.group, term) {
+                    self.filed.entry(term).or_default().places.push(topic.group);
+                }
+            }
+            Subject::Query(query) => {
+                let filed = self.filed.entry(term).or_default();
+                if !filed.queries.iter().any(|held| held.is_like(&**query)) {
+                    filed.queries.push(Arc::clone(query));
+                    for place in query.places(&|place| self.queries.count(&place)) {
+                        if self.queries.insert(place, term) {
+                            filed.places.push(place);
+                            self.filings += 1;
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, reader: &R, subject: Term) {
+        if self.readers.remove(&subject, reader) {
+            self.unfile(subject);
+        }
+    }
+
+    /// Takes all of a subject's readers out.
+    pub(super) fn take(&mut self, subject: Term) -> Option<SmallVec<[R; 2]>> {
+        let readers = self.readers.take(&subject)?;
+        self.unfile(subject);
+        Some(readers)
+    }
+
+    fn unfile(&mut self, subject: Term) {
+        let Some(Filed { queries, places }) = self.filed.remove(&subject) else { return };
+        self.filed.trim();
+        let is_topic = queries.is_empty();
+        let index = if is_topic { &mut self.topics } else { &mut self.queries };
+        places.iter().for_each(|place| _ = index.remove(place, &subject));
+        self.filings -= if is_topic { 0 } else { places.len() };
+    }
+
+    /// The changed key, and each query that selects the old row or the new one.
+    pub(super) fn touched_by<K: Hash, V: 'static>(&self, change: &RowChange<K, V>) -> Terms {
+        let mut touched = Terms::new();
+        if !self.queries.is_empty() {
+            let [old, new] = change.rows().map(|row| row.map_or(&[][..], |row| row.terms()));
+            let terms = old.iter().chain(new.iter().filter(|term| old.binary_search(term).is_err()));
+            for term in terms.copied().map(Some).chain([None]) {
+                touched.extend(self.queries.get(&rows_term(change.table, term)).copied());
+            }
+            touched.sort_unstable();
+            touched.dedup();
+            touched.retain(|term| self.filed[&*term].queries.iter().any(|query| query.selects(change)));
+        }
+        touched.push(key_term(change.table, change.key()));
+        touched
+    }
+
+    /// The queries that may select a row of which only these built-in terms are known, if any.
+    pub(super) fn may_select<V: 'static>(&self, table: TermSpace, built_in: Option<&[Term]>) -> Terms {
+        let Some(built_in) = built_in else {
+            let queries = self.filed.values().flat_map(|filed| &filed.queries);
+            return queries.filter(|query| query.table() == table).map(|query| query.term()).collect();
+        };
+        let rows = built_in.iter().copied().map(Some).chain([None]).map(|term| rows_term(table, term));
+        let filed = rows.chain([unindexed_rows_term(table)]).flat_map(|rows| self.queries.get(&rows));
+        let may_select = |query: &Arc<dyn TrackedQuery>| {
+            query.of_rows().is_some_and(|query: &Query<V>| query.has_built_in_lookups_in(built_in))
+        };
+        filed.copied().filter(|term| self.filed[term].queries.iter().any(may_select)).collect()
+    }
+
+    /// This topic, or those of this group.
+    pub(super) fn topics(&self, topic_or_group: Term) -> Terms {
+        self.topics.get(&topic_or_group).copied().chain([topic_or_group]).collect()
+    }
+}
+
+#[cfg(all(test, not(loom_model)))]
+mod tests {
+    use super::*;
+    use crate::table::Table;
+
+    #[test]
+    fn ten_thousand_queries_that_share_a_key_are_not_filed_under_it() {
+        let (table, mut waiting) = (Table::<u32, u32>::new(), Waiting::new());
+        let [common, own] = [(); 2].map(|()| table.add_index(|value| [*value]));
+        let query = |number: u32| Query::all().indexed(&common, 0_u32).indexed(&own, number);
+        (0..10_000).for_each(|number| waiting.add(number, &Subject::query(table.term_space(), &query(number), |_| 0)));
+
+        let filed = |term: Option<Term>| waiting.queries.count(&rows_term(table.term_space(), term));
+        let [common, own] = [0, 1].map(|at| Some(query(77).lookups[at].terms[0]));
+        assert_eq!([filed(common), filed(own), filed(None)], [1, 1, 0]);
+    }
+}
