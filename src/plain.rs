@@ -1,6 +1,6 @@
 //! Hash tables for state that has a single owner, and so needs no snapshots.
 
-use crate::DefaultHashBuilder;
+use crate::{DefaultHashBuilder, Equivalent};
 use smallvec::SmallVec;
 use std::{hash::Hash, mem};
 
@@ -124,7 +124,7 @@ impl<K: Hash + Eq, V: Hash + Eq> Groups<K, V> {
         self.0.get(key).map_or(0, SmallMap::len)
     }
 
-    pub(crate) fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
+    pub(crate) fn get<'a, Q: Hash + Equivalent<K> + ?Sized>(&'a self, key: &Q) -> impl Iterator<Item = &'a V> + use<'a, K, V, Q> {
         self.0.get(key).into_iter().flat_map(SmallMap::keys)
     }
 
@@ -134,13 +134,13 @@ impl<K: Hash + Eq, V: Hash + Eq> Groups<K, V> {
     }
 
     /// Says whether the key had values, and has none now.
-    pub(crate) fn remove(&mut self, key: &K, value: &V) -> bool {
+    pub(crate) fn remove(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized), value: &V) -> bool {
         let Some(values) = self.0.get_mut(key) else { return false };
         values.remove(value);
         values.len() == 0 && self.take(key).is_some()
     }
 
-    pub(crate) fn take(&mut self, key: &K) -> Option<SmallVec<[V; 2]>> {
+    pub(crate) fn take(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) -> Option<SmallVec<[V; 2]>> {
         let values = self.0.remove(key)?;
         self.0.trim();
         Some(values.into_keys())

@@ -24,6 +24,7 @@ mod controller;
 mod error;
 mod object;
 mod observe;
+mod pace;
 mod query;
 mod reads;
 mod redact;

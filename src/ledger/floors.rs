@@ -14,7 +14,7 @@
 use super::{
     identity::Identity,
     key::ObjectKey,
-    progress::{Moment, Progress},
+    progress::{Keys, Moment, Progress},
 };
 use crate::{DefaultHashBuilder, ResourceVersion};
 use hashbrown::HashMap;
@@ -75,6 +75,14 @@ impl<W, V> Floors<W, V> {
             .filter(|(key, (_, floor))| is_wanted(key, floor))
             .map(|(key, _)| key.clone())
             .collect()
+    }
+
+    /// As [`Self::keys_where`], of `keys` alone. It goes through whichever are fewer.
+    pub(super) fn among(&self, keys: &Keys, is_wanted: impl Fn(&ObjectKey, &Floor<W, V>) -> bool) -> Vec<ObjectKey> {
+        if keys.len() > self.by_key.len() {
+            return self.keys_where(is_wanted);
+        }
+        keys.iter().filter(|key| self.get(key).is_some_and(|floor| is_wanted(key, floor))).cloned().collect()
     }
 
     pub(super) fn set(&mut self, key: &ObjectKey, floor: Floor<W, V>) {

@@ -5,8 +5,10 @@ use super::{
     key::{KeyRef, ObjectKey},
     record::{Held, Sink},
 };
-use crate::{DefaultHashBuilder, Observation};
-use hashbrown::HashMap;
+use crate::{
+    Observation,
+    plain::{Map, Trim},
+};
 use smallvec::SmallVec;
 use std::cmp::Ordering;
 
@@ -32,17 +34,25 @@ fn replace_newest<W: Copy, V: Held>(holders: &mut Holders<W, V>, replace: impl F
 }
 
 pub(super) struct Holdings<W, V> {
-    by_key: HashMap<ObjectKey, Holders<W, V>, DefaultHashBuilder>,
+    by_key: Map<ObjectKey, Holders<W, V>>,
     pub(super) floors: Floors<W, V>,
 }
 
 impl<W: Copy + Eq, V: Held> Holdings<W, V> {
     pub(super) fn new() -> Self {
-        Self { by_key: HashMap::default(), floors: Floors::new() }
+        Self { by_key: Map::default(), floors: Floors::new() }
     }
 
     pub(super) fn len(&self) -> usize {
         self.by_key.len()
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.by_key.keys()
+    }
+
+    pub(super) fn reserve(&mut self, keys: usize) {
+        self.by_key.reserve(keys);
     }
 
     /// The stored key if there is one, so that each object's key is allocated once.
@@ -91,15 +101,15 @@ impl<W: Copy + Eq, V: Held> Holdings<W, V> {
             replace_newest(holders, |state| sink.show(key, state, observation));
         } else if holders.is_empty() {
             self.by_key.remove(key);
+            self.by_key.trim();
         }
     }
 
-    pub(super) fn relocate_all(&mut self, mut copy: impl FnMut(&ObjectKey, V) -> V) {
-        for (key, holders) in &mut self.by_key {
-            match self.floors.get_mut(key) {
-                Some(floor) => floor.stand_in = floor.stand_in.take().map(|state| copy(key, state)),
-                None => replace_newest(holders, |state| copy(key, state)),
-            }
+    pub(super) fn relocate(&mut self, key: &ObjectKey, copy: impl FnOnce(V) -> V) {
+        match (self.floors.get_mut(key), self.by_key.get_mut(key)) {
+            (Some(floor), _) => floor.stand_in = floor.stand_in.take().map(copy),
+            (None, Some(holders)) => replace_newest(holders, copy),
+            (None, None) => {}
         }
     }
 

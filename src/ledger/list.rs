@@ -3,7 +3,7 @@
 use super::{
     Ledger, Mode,
     identity::raise,
-    overlap::Loss,
+    key::ObjectKey,
     progress::List,
     record::{Held, Incoming, Outcome, Sink},
 };
@@ -23,6 +23,12 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
         if self.mode == Mode::Storeless {
             progress.listed_at = listed_at;
         }
+    }
+
+    /// Abandons a list under way, and leaves it to the caller to free what that has brought.
+    pub fn abandon_list(&mut self, watch: W) -> Vec<(ObjectKey, V)> {
+        let list = self.watches.progress.get_mut(&watch).and_then(|progress| progress.list.take());
+        list.map(|list| list.staged).unwrap_or_default()
     }
 
     pub(super) fn list_one<O: Incoming>(
@@ -56,35 +62,5 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
             }
         }
         observation.into()
-    }
-
-    pub(super) fn finish_list(&mut self, watch: W, sink: &mut impl Sink<V>) -> Outcome {
-        let progress = self.watches.get_mut(watch);
-        let Some(list) = progress.list.take() else { return Outcome::Nothing };
-        let (is_first, trusts_versions) = (!progress.has_listed, progress.trusts_versions);
-        (progress.has_listed, progress.trusts_versions) = (true, true);
-        (progress.reached, progress.listed_at) = (list.newest, list.listed_at);
-
-        for key in list.unlisted {
-            if let Some((holder, _)) = self.holding(watch, &key) {
-                let heard_at = self.watches.progress[&holder].heard_at;
-                self.lose(&key, Loss { witness: watch, version: None, heard_at }, sink);
-            }
-        }
-        for (key, state) in list.staged {
-            // Another watch may have brought the same state since this one was staged.
-            let twin = self.twin_of(&key, state.identity(), trusts_versions);
-            self.hold(watch, &key, twin.unwrap_or(state), sink);
-        }
-        self.watches.get_mut(watch).heard_at = self.watches.now;
-
-        // The list may have confirmed a state that a floor hides.
-        let progress = &self.watches.progress[&watch];
-        let disproved = self.holdings.floors.keys_where(|key, floor| {
-            let held = progress.keys.get(key).and_then(|key| self.holdings.held_by(watch, key));
-            held.is_some_and(|held| !floor.hides(watch, progress, held.identity()))
-        });
-        self.lift(&disproved, sink);
-        Outcome::Listed { is_first }
     }
 }

@@ -14,6 +14,7 @@
 //! | overlapping watches | shows the newest state, and lets no slower watch take that back (`floors.rs`) |
 
 mod catch_up;
+mod changeover;
 mod floors;
 mod holdings;
 mod identity;
@@ -24,14 +25,17 @@ mod progress;
 mod record;
 mod shared;
 mod storeless;
+mod waiters;
 
 pub use catch_up::Write;
+pub use changeover::Changeover;
 pub use floors::MOST_FLOORS;
 pub use identity::{Identity, raise};
 pub use key::{KeyRef, ObjectKey};
 pub use record::{Held, Incoming, Outcome, Record, Sink};
 pub use shared::SharedLedger;
 pub use storeless::{StorelessLedger, vanished};
+pub use waiters::{Waiter, Waiters};
 
 use crate::{
     Observation,
@@ -39,7 +43,7 @@ use crate::{
 };
 use holdings::Holdings;
 use overlap::Loss;
-use progress::{LONG_AGO, Progress, Watches};
+use progress::{LONG_AGO, Watches};
 use std::{cmp::Ordering, fmt, hash::Hash};
 
 /// How a ledger's watches relate to each other, and to its user.
@@ -85,8 +89,8 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
 
     /// Takes away what a watch holds.
     pub fn remove_watch(&mut self, watch: W, sink: &mut impl Sink<V>) {
-        let Some(Progress { keys, heard_at, .. }) = self.watches.remove(watch) else { return };
-        keys.iter().for_each(|key| self.lose(key, Loss { witness: watch, version: None, heard_at }, sink));
+        let changeover = self.end_watch(watch);
+        self.complete(changeover, sink);
     }
 
     /// Lifts the floors that were already there at the last call. Call it at a fixed period.
@@ -112,7 +116,10 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
             Record::Apply(object) => return self.apply(watch, object, Origin::Event, decode, sink),
             Record::Delete(object) => return self.delete(watch, &object, sink),
             Record::InitApply(object) => return self.list_one(watch, object, decode, sink),
-            Record::InitDone => return self.finish_list(watch, sink),
+            Record::InitDone => {
+                let changeover = self.end_list(watch);
+                return self.complete(changeover, sink);
+            }
             Record::Init => self.begin_list(watch),
             Record::Interrupted => progress.list = None,
             Record::Rewound => self.rewind(watch, sink),
@@ -125,9 +132,14 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
         self.holdings.shown(&self.holdings.key(key)).is_some()
     }
 
-    /// Swaps each state that is shown for an equal copy at another address.
-    pub fn relocate_all(&mut self, copy: impl FnMut(&ObjectKey, V) -> V) {
-        self.holdings.relocate_all(copy);
+    /// Swaps the state that is shown for `key`, if any, for an equal copy at another address.
+    pub fn relocate(&mut self, key: &ObjectKey, copy: impl FnOnce(V) -> V) {
+        self.holdings.relocate(key, copy);
+    }
+
+    /// Every key that a watch holds.
+    pub fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.holdings.keys()
     }
 
     /// What the watch heard before says nothing about later versions, so no floor rests on it or binds it.

@@ -1,11 +1,13 @@
 //! How far each watch has come, and which watches cover a namespace.
 
 use super::key::ObjectKey;
-use crate::{DefaultHashBuilder, ResourceVersion};
-use hashbrown::{HashMap, HashSet};
+use crate::{
+    ResourceVersion,
+    plain::{Map, Set, Trim},
+};
 use std::hash::Hash;
 
-pub(super) type Keys = HashSet<ObjectKey, DefaultHashBuilder>;
+pub(super) type Keys = Set<ObjectKey>;
 
 /// A ledger's own time, which moves on whenever a watch is added, begins a relist or is rewound.
 pub(super) type Moment = u64;
@@ -41,18 +43,18 @@ pub(super) struct List<V> {
 }
 
 pub(super) struct Watches<W, V> {
-    pub(super) progress: HashMap<W, Progress<V>, DefaultHashBuilder>,
-    in_namespace: HashMap<Box<str>, HashSet<W, DefaultHashBuilder>, DefaultHashBuilder>,
-    cluster_wide: HashSet<W, DefaultHashBuilder>,
+    pub(super) progress: Map<W, Progress<V>>,
+    in_namespace: Map<Box<str>, Set<W>>,
+    cluster_wide: Set<W>,
     pub(super) now: Moment,
 }
 
 impl<W: Copy + Hash + Eq, V> Watches<W, V> {
     pub(super) fn new() -> Self {
         Self {
-            progress: HashMap::default(),
-            in_namespace: HashMap::default(),
-            cluster_wide: HashSet::default(),
+            progress: Map::default(),
+            in_namespace: Map::default(),
+            cluster_wide: Set::default(),
             now: LONG_AGO,
         }
     }
@@ -117,6 +119,7 @@ impl<W: Copy + Hash + Eq, V> Watches<W, V> {
     pub(super) fn release(&mut self, watch: W, key: &ObjectKey) {
         if let Some(progress) = self.progress.get_mut(&watch) {
             progress.keys.remove(key);
+            progress.keys.trim();
         }
     }
 

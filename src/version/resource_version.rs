@@ -31,6 +31,11 @@ impl ResourceVersion {
         matches!(self.0, Form::Number(1..) | Form::Wide(_))
     }
 
+    /// A number that never falls as orderable versions rise.
+    pub(crate) fn rank(&self) -> u64 {
+        if let Form::Number(number) = self.0 { number } else { u64::MAX }
+    }
+
     fn form(&self) -> Form<&str> {
         match &self.0 {
             Form::Number(number) => Form::Number(*number),

@@ -8,12 +8,15 @@ use super::{
 use crate::{
     error::Error,
     object::{Stored, Undecodable, Watchable, built_in_terms},
+    pace::discard,
 };
 use kube_lockfree_core::{
     Observation,
     ledger::{ObjectKey, Sink},
+    table::{SLICE, Staged},
 };
 use std::{collections::HashMap, mem, sync::Arc};
+use tokio::task::yield_now;
 
 pub(super) struct Edits<K> {
     pub(super) objects: Arc<Objects<K>>,
@@ -36,7 +39,7 @@ impl<K: Watchable> Edits<K> {
     }
 
     /// Makes the edits visible, and returns an error for each bad state among them.
-    pub(super) fn commit(&mut self, source: &str) -> Vec<Error> {
+    pub(super) async fn commit(&mut self, source: &str) -> Vec<Error> {
         let upsets = mem::take(&mut self.upsets);
         let earlier = (!upsets.is_empty()).then(|| self.undecodables.snapshot());
         // Marks come before the rows change and go after, so that no bad object passes for absent.
@@ -49,7 +52,7 @@ impl<K: Watchable> Edits<K> {
         mark(true);
         if !self.rows.is_empty() {
             tracing::trace!(source, edits = self.rows.len(), "commit");
-            self.objects.apply(mem::take(&mut self.rows));
+            publish(&self.objects, mem::take(&mut self.rows)).await;
         }
         mark(false);
         for (key, state) in upsets {
@@ -72,6 +75,18 @@ impl<K: Watchable> Edits<K> {
     fn hide_from_hook(&mut self, key: &ObjectKey) {
         self.active_hook().into_iter().for_each(|hook| hook.hide(key.as_key_ref()));
     }
+}
+
+async fn publish<K: Watchable>(objects: &Objects<K>, rows: Vec<(ObjectKey, Option<Arc<K>>)>) {
+    let count = rows.len();
+    if count <= SLICE {
+        return objects.apply(rows);
+    }
+    let mut staged = Staged::new(objects, rows);
+    while !staged.advance(objects) {
+        yield_now().await;
+    }
+    discard(staged, count);
 }
 
 impl<K: Watchable> Sink<Stored<K>> for Edits<K> {

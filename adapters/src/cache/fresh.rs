@@ -124,9 +124,7 @@ impl<K: Watchable> Cache<K> {
     }
 
     async fn ask_servers(&self, key: KeyRef<'_>) -> Answers {
-        let watches = self.coverage().watches();
-        let covering = watches.into_iter().filter(|(_, watch)| watch.covers(key.namespace));
-        let answers = covering
+        let answers = (self.coverage().covering(key.namespace).into_iter())
             .map(|(id, watch)| async move { Some((id, watch.server.as_ref()?.current_version(key).await?)) });
         join_all(answers).await.into_iter().flatten().collect()
     }

@@ -3,9 +3,6 @@
 use kube_lockfree_core::ledger::KeyRef;
 use std::sync::Arc;
 
-/// Passes an object through a hook, and gives back the hook's own copy.
-pub(crate) type Share<'a, K> = &'a mut dyn FnMut(Arc<K>) -> Arc<K>;
-
 /// A holder that must make its own copy of each object. The cache keeps that copy, and drops its own.
 pub(crate) trait Hook<K>: Send {
     /// Whether it holds objects yet. Until then it is neither shown nor hidden any.
@@ -17,8 +14,8 @@ pub(crate) trait Hook<K>: Send {
     /// Keeps an object of a first list until it is activated, which spares that object a copy.
     fn stage(&mut self, object: K);
     fn discard_staged(&mut self);
-    /// Activates it, with what was staged. `share_all` passes it every object that is shown already.
-    fn activate(&mut self, share_all: &mut dyn FnMut(Share<'_, K>));
+    /// Activates it, with what was staged. It must then be shown every object that the cache shows already.
+    fn activate(&mut self);
     /// Its copy, once it is active.
-    fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>>;
+    fn get(&mut self, key: KeyRef<'_>) -> Option<Arc<K>>;
 }

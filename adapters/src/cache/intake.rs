@@ -9,18 +9,21 @@ use super::{
 use crate::{
     object::{Arrival, Fingerprint, Stored, Undecodable, Watchable},
     observe::Stats,
+    pace::{Pace, SLICE, discard},
     watch::{Consumer, Notice, Status, WatchId, WatchInfo},
 };
 use futures::channel::oneshot;
 use kube_lockfree_core::{
     Observation,
-    ledger::{Incoming, Ledger, ObjectKey, Outcome, Record, Write},
+    ledger::{self, Changeover, Incoming, Ledger, ObjectKey, Outcome, Record, Waiters, Write},
 };
 use std::{
     convert::identity,
+    mem,
     ops::ControlFlow::{self, Break, Continue},
     sync::Arc,
 };
+use tokio::task::yield_now;
 
 pub(super) enum Command<K> {
     SetHook(Box<dyn Hook<K>>),
@@ -38,6 +41,20 @@ pub(super) struct Waiter<K> {
     pub(super) done: oneshot::Sender<()>,
 }
 
+impl<K> ledger::Waiter<WatchId, Stored<K>> for Waiter<K> {
+    fn write(&self) -> &Write<WatchId> {
+        &self.write
+    }
+
+    fn is_too_early(&self, state: &Stored<K>) -> bool {
+        state.object.as_deref().is_ok_and(&*self.predates_it)
+    }
+
+    fn has_left(&self) -> bool {
+        self.done.is_canceled()
+    }
+}
+
 /// A first list that is staged in the hook, where no object can be reached until it is complete.
 struct Staging {
     watch: WatchId,
@@ -50,12 +67,12 @@ pub(super) struct Intake<K: Watchable> {
     edits: Edits<K>,
     staging: Option<Staging>,
     status: Arc<Status<K>>,
-    waiters: Vec<Waiter<K>>,
+    waiters: Waiters<WatchId, Waiter<K>>,
 }
 
 impl<K: Watchable> Intake<K> {
     pub(super) fn new(edits: Edits<K>, status: Arc<Status<K>>, transforms: Transforms<K>) -> Self {
-        Self { ledger: Ledger::caching(), transforms, edits, staging: None, status, waiters: Vec::new() }
+        Self { ledger: Ledger::caching(), transforms, edits, staging: None, status, waiters: Waiters::default() }
     }
 
     pub(super) fn objects(&self) -> &Objects<K> {
@@ -78,17 +95,7 @@ impl<K: Watchable> Intake<K> {
                 staging.objects.push((key, fingerprint, undecodable));
                 return Break(Outcome::News(Observation::New));
             }
-            Record::InitDone => {
-                hook.activate(&mut |_| ());
-                let stored = staging.objects.drain(..).filter_map(|(key, fingerprint, undecodable)| {
-                    let object = undecodable.map(Err).or_else(|| hook.get(key.as_key_ref()).map(Ok))?;
-                    Some(Stored { object, fingerprint })
-                });
-                let objects = stored.collect();
-                self.staging = None;
-                return Break(self.finish_list_of(watch, objects));
-            }
-            Record::Apply(_) | Record::Delete(_) => return Continue(record),
+            Record::InitDone | Record::Apply(_) | Record::Delete(_) => return Continue(record),
             Record::Init => staging.objects.clear(),
             // The cache may now become ready without this watch, and activate the hook in the middle of a list.
             Record::Interrupted | Record::Rewound => self.staging = None,
@@ -97,62 +104,102 @@ impl<K: Watchable> Intake<K> {
         Continue(record)
     }
 
-    fn finish_list_of(&mut self, watch: WatchId, objects: Vec<Stored<K>>) -> Outcome {
-        for object in &objects {
-            self.ledger.record(watch, Record::InitApply(object.clone()), identity, &mut self.edits);
+    /// Gives the ledger the hook's copies of a list that was staged there.
+    async fn end_staged_list(&mut self, Staging { watch, objects }: Staging) -> Outcome {
+        self.edits.hook.iter_mut().for_each(|hook| hook.activate());
+        let (mut keys, mut pace) = (Vec::new(), Pace::default());
+        for (key, fingerprint, undecodable) in objects {
+            let copy = || self.edits.hook.as_mut()?.get(key.as_key_ref()).map(Ok);
+            if let Some(object) = undecodable.map(Err).or_else(copy) {
+                self.ledger.record(watch, Record::InitApply(Stored { object, fingerprint }), identity, &mut self.edits);
+                keys.push(key);
+            }
+            pace.step().await;
         }
-        let outcome = self.ledger.record(watch, Record::InitDone, identity, &mut self.edits);
+        let changeover = self.ledger.end_list(watch);
+        let outcome = self.change_over(changeover).await;
         // A watch that was added meanwhile may have seen some of them go.
-        for object in objects.iter().filter(|object| !self.ledger.shows(object.key())) {
-            self.edits.active_hook().into_iter().for_each(|hook| hook.hide(object.key()));
+        for key in keys {
+            if !self.ledger.shows(key.as_key_ref()) {
+                self.edits.active_hook().into_iter().for_each(|hook| hook.hide(key.as_key_ref()));
+            }
+            pace.step().await;
         }
         outcome
     }
 
-    /// One commit for each object, so that no more than one is held twice.
-    fn activate_hook(&mut self) {
-        let Some(hook) = &mut self.edits.hook else { return };
+    async fn change_over(&mut self, changeover: Option<Changeover<WatchId, Stored<K>>>) -> Outcome {
+        let Some(mut changeover) = changeover else { return Outcome::Nothing };
+        loop {
+            if let Some(outcome) = self.ledger.advance(&mut changeover, SLICE, &mut self.edits) {
+                return outcome;
+            }
+            yield_now().await;
+        }
+    }
+
+    /// Swaps each object for the hook's copy. A commit after each slice keeps the others from being held twice.
+    async fn activate_hook(&mut self) {
+        let Some(hook) = self.edits.hook.as_mut().filter(|hook| !hook.is_active()) else { return };
         if self.staging.take().is_some() {
             hook.discard_staged();
         }
-        hook.activate(&mut |share| {
-            self.ledger.relocate_all(|key, Stored { object, fingerprint }| {
-                let object = object.map(|object| {
-                    let (address, shared) = (Arc::as_ptr(&object), share(object));
-                    if Arc::as_ptr(&shared) != address {
-                        self.edits.objects.relocate(key, &shared);
-                    }
-                    shared
+        hook.activate();
+        let keys = Vec::from_iter(self.ledger.keys().cloned());
+        for keys in keys.chunks(SLICE) {
+            let mut copies: Vec<(ObjectKey, Arc<K>)> = Vec::with_capacity(keys.len());
+            for key in keys {
+                self.ledger.relocate(key, |Stored { object, fingerprint }| {
+                    let object = object.map(|object| hook.show(object));
+                    copies.extend(object.iter().map(|copy| (key.clone(), Arc::clone(copy))));
+                    Stored { object, fingerprint }
                 });
-                Stored { object, fingerprint }
-            });
-        });
+            }
+            self.edits.objects.relocate(&copies);
+            yield_now().await;
+        }
     }
 
-    fn release_waiters(&mut self, from: usize) {
-        let is_over = |Waiter { write, predates_it, done }: &mut Waiter<K>| {
-            done.is_canceled()
-                || self.ledger.has_caught_up(write, |held| held.object.as_deref().is_ok_and(&**predates_it))
-        };
-        self.waiters.extract_if(from.., is_over).for_each(|waiter| _ = waiter.done.send(()));
+    fn release_waiters(&mut self) {
+        self.waiters.release(&self.ledger).into_iter().for_each(|waiter| _ = waiter.done.send(()));
     }
 }
 
 impl<K: Watchable> Consumer<K> for Intake<K> {
     type Command = Command<K>;
 
-    const EVENTS_PER_COMMIT: usize = 128;
+    const MERGES_COMMITS: bool = true;
 
     fn add_watch(&mut self, watch: WatchId, info: &WatchInfo<K>) {
         self.ledger.add_watch(watch, info.namespace());
     }
 
-    fn remove_watch(&mut self, watch: WatchId) {
+    async fn remove_watch(&mut self, watch: WatchId, info: &WatchInfo<K>) {
         self.record(watch, Record::Interrupted);
-        self.ledger.remove_watch(watch, &mut self.edits);
+        self.waiters.on_changeover(info.namespace());
+        let changeover = self.ledger.end_watch(watch);
+        self.change_over(changeover).await;
+    }
+
+    async fn end_list(&mut self, watch: WatchId, info: &WatchInfo<K>) -> Outcome {
+        self.waiters.on_changeover(info.namespace());
+        if let Some(staging) = self.staging.take_if(|staging| staging.watch == watch) {
+            return self.end_staged_list(staging).await;
+        }
+        let changeover = self.ledger.end_list(watch);
+        self.change_over(changeover).await
     }
 
     fn record(&mut self, watch: WatchId, record: Record<Arrival<K>>) -> Outcome {
+        match &record {
+            Record::Apply(object) | Record::Delete(object) => self.waiters.on_event(watch, object.key()),
+            Record::Init | Record::Interrupted | Record::Rewound => {
+                let abandoned = self.ledger.abandon_list(watch);
+                let count = abandoned.len();
+                discard(abandoned, count);
+            }
+            Record::InitApply(_) | Record::InitDone => {}
+        }
         let record = match self.stage(watch, record) {
             Continue(record) => record,
             Break(outcome) => return outcome,
@@ -174,19 +221,19 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
         self.ledger.age_floors(&mut self.edits);
     }
 
-    fn commit(&mut self) {
-        for error in self.edits.commit(&self.status.name) {
+    async fn commit(&mut self) {
+        for error in self.edits.commit(&self.status.name).await {
             self.status.note_bad_object(&error);
             self.notify(Notice::Failed(error));
         }
-        self.release_waiters(0);
+        self.release_waiters();
     }
 
     fn notify(&mut self, notice: Notice) {
         self.objects().publish(Update::Notice(notice));
     }
 
-    fn run(&mut self, command: Command<K>) {
+    async fn run(&mut self, command: Command<K>) {
         match command {
             Command::SetHook(hook) => self.edits.hook = Some(hook),
             Command::OfferFirstList => {
@@ -196,18 +243,24 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
                 }
             }
             Command::ActivateHook(done) => {
-                self.activate_hook();
+                self.activate_hook().await;
                 done.send(()).ok();
             }
             Command::Wait(waiter, _checked) => {
-                self.waiters.retain(|waiter| !waiter.done.is_canceled());
-                self.waiters.push(waiter);
-                self.release_waiters(self.waiters.len() - 1);
+                self.waiters.add(waiter);
+                self.release_waiters();
             }
         }
     }
 
     fn stats(&self, counted: Stats) -> Stats {
         with_sizes(counted, self.objects(), &self.edits.undecodables)
+    }
+}
+
+impl<K: Watchable> Drop for Intake<K> {
+    fn drop(&mut self) {
+        let held = (mem::replace(&mut self.ledger, Ledger::caching()), self.edits.hook.take(), self.objects().snapshot());
+        discard(held, self.objects().len());
     }
 }

@@ -17,7 +17,7 @@ mod watches;
 pub use builder::CacheBuilder;
 pub use events::CacheEvent;
 pub use filter::ChangeFilter;
-pub(crate) use hook::{Hook, Share};
+pub(crate) use hook::Hook;
 use snapshot::find;
 pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
 pub use transform::strip_managed_fields;

@@ -14,11 +14,10 @@ use kube_runtime::watcher::Event;
 use serde::Deserialize;
 use std::{collections::BTreeMap, sync::Arc};
 
-#[expect(clippy::large_enum_variant, reason = "a `K` has an `ObjectMeta` too")]
 pub(crate) enum Arrival<K> {
     /// From a caller's stream.
-    Decoded(K),
-    Raw(Raw<K>, Arc<Decoder<K>>),
+    Decoded(Box<K>),
+    Raw(Raw, Arc<Decoder<K>>),
 }
 
 /// Decodes the objects of one watch.
@@ -41,11 +40,16 @@ pub(crate) struct Undecodable {
     pub(crate) error: Error,
 }
 
-impl<K: Resource> Arrival<K> {
-    fn meta(&self) -> &ObjectMeta {
+impl<K> Arrival<K> {
+    pub(crate) fn decoded(object: K) -> Self {
+        Self::Decoded(Box::new(object))
+    }
+
+    /// The length of its JSON, or a guess at it.
+    pub(crate) fn size(&self) -> usize {
         match self {
-            Self::Decoded(object) => object.meta(),
-            Self::Raw(raw, _) => raw.meta(),
+            Self::Decoded(_) => 4096,
+            Self::Raw(raw, _) => raw.json().len(),
         }
     }
 }
@@ -53,8 +57,8 @@ impl<K: Resource> Arrival<K> {
 impl<K: Watchable> Arrival<K> {
     pub(crate) fn decode(self) -> Result<K, Arc<Undecodable>> {
         match self {
-            Self::Decoded(object) => Ok(object),
-            Self::Raw(raw, decoder) => match serde_json::from_str(&raw.json) {
+            Self::Decoded(object) => Ok(*object),
+            Self::Raw(raw, decoder) => match serde_json::from_str(raw.json()) {
                 Ok(mut object) => {
                     decoder.kind.apply(&mut object);
                     Ok(object)
@@ -66,7 +70,7 @@ impl<K: Watchable> Arrival<K> {
 }
 
 impl Undecodable {
-    fn new<K: Resource>(raw: &Raw<K>, origin: &Arc<str>, cause: &serde_json::Error) -> Self {
+    fn new(raw: &Raw, origin: &Arc<str>, cause: &serde_json::Error) -> Self {
         #[derive(Deserialize)]
         struct Object {
             metadata: Selectable,
@@ -79,12 +83,15 @@ impl Undecodable {
             owner_references: Option<Vec<OwnerReference>>,
         }
 
-        let (mut meta, object) = (raw.meta().clone(), serde_json::from_str(&raw.json));
+        let (mut meta, object) = (ObjectMeta::default(), serde_json::from_str(raw.json()));
+        let (KeyRef { namespace, name }, Identity { uid, version, .. }) = (raw.key(), raw.identity());
+        [meta.namespace, meta.name, meta.uid, meta.resource_version] =
+            [namespace, name, uid, version].map(|text| (!text.is_empty()).then(|| text.into()));
         let has_labels_and_owners = object.is_ok();
         if let Ok(Object { metadata }) = object {
             (meta.labels, meta.owner_references) = (metadata.labels, metadata.owner_references);
         }
-        let error = Error::undecodable(origin, key_in(&meta).unwrap_or_default(), cause);
+        let error = Error::undecodable(origin, raw.key(), cause);
         Self { meta, has_labels_and_owners, error }
     }
 }
@@ -101,28 +108,28 @@ impl Incoming for Undecodable {
 
 impl<K: Resource> Incoming for Arrival<K> {
     fn key(&self) -> KeyRef<'_> {
-        key_in(self.meta()).unwrap_or_default()
+        match self {
+            Self::Decoded(object) => key_in(object.meta()).unwrap_or_default(),
+            Self::Raw(raw, _) => raw.key(),
+        }
     }
 
     fn identity(&self) -> Identity<'_> {
-        let fingerprint = match self {
-            Self::Decoded(_) => None,
-            Self::Raw(raw, _) => Some(raw.fingerprint),
-        };
-        Identity { fingerprint, ..identity_in(self.meta()) }
+        match self {
+            Self::Decoded(object) => identity_in(object.meta()),
+            Self::Raw(raw, _) => raw.identity(),
+        }
     }
 }
 
 /// Fails for an object that has no name.
-pub(crate) fn record_of<O: Resource, K>(
+pub(crate) fn record_of<O, K: Resource>(
     event: Event<O>,
     origin: &Arc<str>,
     arrival: impl FnOnce(O) -> Arrival<K>,
 ) -> Result<Record<Arrival<K>>, Error> {
-    let named = |object: O| match key_in(object.meta()) {
-        Some(_) => Ok(arrival(object)),
-        None => Err(Error::unnamed(origin)),
-    };
+    let named =
+        |object: O| Some(arrival(object)).filter(|it| !it.key().name.is_empty()).ok_or_else(|| Error::unnamed(origin));
     match event {
         Event::Init => Ok(Record::Init),
         Event::InitApply(object) => named(object).map(Record::InitApply),

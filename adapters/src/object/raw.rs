@@ -1,146 +1,168 @@
 //! An object as the server sent it. Reading one never fails, so one bad object cannot fail its neighbours.
+//!
+//! One pass copies the text field by field, hashes it, and picks out the identity.
 
-use kube::{
-    Resource,
-    core::{DynamicResourceScope, ObjectMeta},
+use kube_lockfree_core::{
+    DefaultHashBuilder,
+    ledger::{Identity, Incoming, KeyRef},
 };
-use kube_lockfree_core::DefaultHashBuilder;
 use serde::{
     Deserialize, Deserializer,
-    de::{self, IgnoredAny, MapAccess, Visitor},
+    de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
-use serde_json::{Value, value::RawValue};
-use std::{borrow::Cow, fmt, hash::BuildHasher, marker::PhantomData, sync::LazyLock};
+use serde_json::Value;
+use std::{borrow::Cow, fmt, hash::BuildHasher, ops::Range, sync::LazyLock};
 
-/// The JSON of a `K`, with the namespace, name, UID and version that could be read from it.
-#[derive(Clone)]
-pub(crate) struct Raw<K> {
-    pub(super) json: String,
-    pub(super) fingerprint: u64,
-    meta: ObjectMeta,
-    kind: PhantomData<fn() -> K>,
+/// An object's JSON, with the namespace, name, UID and version that could be read from it.
+#[derive(Clone, Default)]
+pub(crate) struct Raw {
+    /// The JSON, and after it those parts of the identity that it spells with escapes.
+    text: String,
+    json_len: usize,
+    identity: [Range<usize>; 4],
+    fingerprint: u64,
 }
 
-impl<K> Raw<K> {
-    fn new(json: String) -> Self {
-        let (meta, fingerprint) =
-            serde_json::Deserializer::from_str(&json).deserialize_map(Fields).unwrap_or_default();
-        Self { json, fingerprint, meta, kind: PhantomData }
-    }
-}
+const IDENTITY: [&str; 4] = [r#""namespace""#, r#""name""#, r#""uid""#, r#""resourceVersion""#];
 
-/// Reads an object's identity, and hashes its fields in any order.
-struct Fields;
-
-impl<'de> Visitor<'de> for Fields {
-    type Value = (ObjectMeta, u64);
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
+impl Raw {
+    pub(crate) fn json(&self) -> &str {
+        &self.text[..self.json_len]
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
-        static HASHER: LazyLock<DefaultHashBuilder> = LazyLock::new(DefaultHashBuilder::default);
-        let (mut meta, mut fingerprint) = (ObjectMeta::default(), 0_u64);
-        while let Some((field, value)) = fields.next_entry::<&RawValue, &RawValue>()? {
-            match field.get() {
-                // An object has these in a watch event, and may lack them in a list.
-                r#""kind""# | r#""apiVersion""# => continue,
-                r#""metadata""# => meta = read_identity(value).unwrap_or_default(),
-                _ => {}
-            }
-            fingerprint = fingerprint.wrapping_add(HASHER.hash_one((field.get(), value.get())));
+    fn part(&self, at: usize) -> &str {
+        &self.text[self.identity[at].clone()]
+    }
+
+    /// Turns the spans of JSON values into those of their text. What is no string counts as absent.
+    fn unquote_identity(&mut self) {
+        self.json_len = self.text.len();
+        for span in &mut self.identity {
+            let value = &self.text[span.clone()];
+            *span = if value.starts_with('"') && !value.contains('\\') {
+                span.start + 1..span.end - 1
+            } else {
+                let (start, text) = (self.text.len(), serde_json::from_str::<String>(value));
+                self.text.extend(text);
+                start..self.text.len()
+            };
         }
-        Ok((meta, fingerprint))
     }
 }
 
-/// Each field is read by itself, so that a bad one leaves the others.
-fn read_identity(metadata: &RawValue) -> serde_json::Result<ObjectMeta> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Identity<'a> {
-        #[serde(borrow)]
-        namespace: Option<&'a RawValue>,
-        name: Option<&'a RawValue>,
-        uid: Option<&'a RawValue>,
-        resource_version: Option<&'a RawValue>,
+impl Incoming for Raw {
+    fn key(&self) -> KeyRef<'_> {
+        KeyRef { namespace: self.part(0), name: self.part(1) }
     }
 
-    let Identity { namespace, name, uid, resource_version } = serde_json::from_str(metadata.get())?;
-    let [namespace, name, uid, resource_version] =
-        [namespace, name, uid, resource_version].map(|value| serde_json::from_str(value?.get()).ok());
-    Ok(ObjectMeta { namespace, name, uid, resource_version, ..ObjectMeta::default() })
+    fn identity(&self) -> Identity<'_> {
+        Identity { uid: self.part(2), version: self.part(3), fingerprint: Some(self.fingerprint) }
+    }
 }
 
-/// Gets a value's text. `RawValue` would fail on a watch event whose object comes before its type, as serde
-/// has parsed that object already.
-struct Text;
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut raw = Self { text: String::with_capacity(1000), ..Self::default() };
+        Copier { raw: &mut raw, is_metadata: false }.deserialize(deserializer)?;
+        raw.unquote_identity();
+        Ok(raw)
+    }
+}
 
-impl<'de> Visitor<'de> for Text {
-    type Value = String;
+/// Copies an object, or its metadata. Any other value becomes `null`.
+struct Copier<'a> {
+    raw: &'a mut Raw,
+    is_metadata: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Copier<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! as_null {
+    ($($visit:ident($value:ty)),*) => {$(
+        fn $visit<E: de::Error>(self, _: $value) -> Result<(), E> {
+            self.visit_unit()
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Copier<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut raw: A) -> Result<String, A::Error> {
-        raw.next_entry()?.map(|(IgnoredAny, text)| text).ok_or_else(|| de::Error::custom("no JSON"))
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        static HASHER: LazyLock<DefaultHashBuilder> = LazyLock::new(DefaultHashBuilder::default);
+        let (raw, mut separator) = (self.raw, "");
+        raw.text.push('{');
+        while let Some(Text(field)) = fields.next_key()? {
+            let field_at = raw.text.len() + separator.len();
+            raw.text.extend([separator, &field, ":"]);
+            separator = ",";
+            let value_at = raw.text.len();
+            if !self.is_metadata && field == r#""metadata""# {
+                fields.next_value_seed(Copier { raw, is_metadata: true })?;
+            } else {
+                raw.text.push_str(&fields.next_value::<Text<'_>>()?.0);
+            }
+            if self.is_metadata {
+                if let Some(part) = IDENTITY.iter().position(|part| *part == field) {
+                    raw.identity[part] = value_at..raw.text.len();
+                }
+            } else if !matches!(&*field, r#""kind""# | r#""apiVersion""#) {
+                // An object has those two in a watch event, and may lack them in a list. Order does not count.
+                raw.fingerprint = raw.fingerprint.wrapping_add(HASHER.hash_one(&raw.text[field_at..]));
+            }
+        }
+        raw.text.push('}');
+        Ok(())
     }
 
-    fn visit_newtype_struct<D: Deserializer<'de>>(self, parsed: D) -> Result<String, D::Error> {
-        Ok(Value::deserialize(parsed)?.to_string())
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        self.raw.text.push_str("null");
+        Ok(())
     }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<(), A::Error> {
+        IgnoredAny.visit_seq(items)?;
+        self.visit_unit()
+    }
+
+    as_null!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
 }
 
-impl<'de, K> Deserialize<'de> for Raw<K> {
+/// A value's text. `RawValue` would fail on a watch event whose object comes before its type, as serde has
+/// parsed that object already.
+struct Text<'de>(Cow<'de, str>);
+
+impl<'de> Deserialize<'de> for Text<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // serde_json answers this name with the text. If it ever stopped, objects would come parsed.
-        deserializer.deserialize_newtype_struct("$serde_json::private::RawValue", Text).map(Self::new)
+        // serde_json answers this name with the text. If it ever stopped, values would come parsed.
+        deserializer.deserialize_newtype_struct("$serde_json::private::RawValue", Text(Cow::default()))
     }
 }
 
-/// kube's watcher needs only the URL, which stands in for the dynamic type.
-impl<K: Resource> Resource for Raw<K> {
-    type DynamicType = String;
-    type Scope = DynamicResourceScope;
+impl<'de> Visitor<'de> for Text<'de> {
+    type Value = Self;
 
-    fn url_path(url: &String, _: Option<&str>) -> String {
-        url.clone()
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
     }
 
-    fn metadata_api() -> bool {
-        K::metadata_api()
+    fn visit_map<A: MapAccess<'de>>(self, mut raw: A) -> Result<Self, A::Error> {
+        let text = raw.next_entry()?.map(|(IgnoredAny, text)| Self(Cow::Borrowed(text)));
+        text.ok_or_else(|| de::Error::custom("no JSON"))
     }
 
-    fn kind(_: &String) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn group(_: &String) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn version(_: &String) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn plural(_: &String) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
-    }
-}
-
-impl<K> fmt::Debug for Raw<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Raw").finish_non_exhaustive()
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, parsed: D) -> Result<Self, D::Error> {
+        Ok(Self(Value::deserialize(parsed)?.to_string().into()))
     }
 }
 
@@ -149,33 +171,45 @@ mod tests {
     use super::*;
     use kube::core::WatchEvent;
 
-    fn applied(event: &str) -> Raw<()> {
+    fn read(json: &str) -> Raw {
+        serde_json::from_str(json).unwrap()
+    }
+
+    fn applied(event: &str) -> Raw {
         let WatchEvent::Added(raw) = serde_json::from_str(event).unwrap() else { panic!("{event}") };
         raw
     }
 
     #[test]
-    fn an_event_with_its_type_first_keeps_its_text_and_one_with_its_type_last_is_read_too() {
-        let object = r#"{"metadata": {"name":"a"}}"#;
-        assert_eq!(applied(&format!(r#"{{"type":"ADDED","object":{object}}}"#)).json, object);
-        assert_eq!(applied(&format!(r#"{{"object":{object},"type":"ADDED"}}"#)).meta.name.unwrap(), "a");
+    fn an_event_is_read_whether_its_type_comes_first_or_last() {
+        let object = r#"{"metadata":{"name":"a","labels":{"b":"c"}},"data":[1.5,null]}"#;
+        for event in [r#"{"type":"ADDED","object":@}"#, r#"{"object":@,"type":"ADDED"}"#] {
+            let raw = applied(&event.replace('@', object));
+            assert_eq!(raw.json(), object);
+            assert_eq!(raw.key().name, "a");
+        }
     }
 
     #[test]
     fn a_fingerprint_ignores_the_kind_and_nothing_else() {
-        let fingerprint = |json: &str| Raw::<()>::new(json.into()).fingerprint;
+        let fingerprint = |json: &str| read(json).fingerprint;
         let listed = fingerprint(r#"{"data":{},"metadata":{}}"#);
         assert_eq!(listed, fingerprint(r#"{"apiVersion":"v1","data":{},"kind":"Secret","metadata":{}}"#));
         assert_ne!(listed, fingerprint(r#"{"data":{"kind":""},"metadata":{}}"#));
+        assert_ne!(listed, fingerprint(r#"{"data":{},"metadata":{"kind":""}}"#));
         assert_ne!(listed, fingerprint(r#"{"spec":{},"metadata":{}}"#));
     }
 
     #[test]
     fn any_json_is_read_with_as_much_identity_as_it_has() {
-        for json in ["null", "7", "[]", r#"{"metadata":null}"#, r#"{"metadata":{"name":7}}"#] {
-            assert_eq!(serde_json::from_str::<Raw<()>>(json).unwrap().meta, ObjectMeta::default());
+        let nameless = ["null", "7", "[[]]", r#""a""#, r#"{"metadata":null}"#, r#"{"metadata":{"name":7}}"#];
+        for json in nameless.into_iter().chain([r#"{"metadata":{"name":"\ud800"}}"#, r#"{"name":"a"}"#]) {
+            assert_eq!(read(json).key(), KeyRef::default(), "{json}");
         }
-        let raw = Raw::<()>::new(r#"{"metadata":{"uid":{},"labels":7,"name":"\u0061"}}"#.into());
-        assert_eq!(raw.meta, ObjectMeta { name: Some("a".into()), ..ObjectMeta::default() });
+        let json = r#"{"metadata":{"uid":{},"labels":7,"name":"\u0061","namespace":"é"}}"#;
+        let raw = read(json);
+        assert_eq!(raw.key(), KeyRef { namespace: "é", name: "a" });
+        assert_eq!(raw.identity().uid, "");
+        assert_eq!(raw.json(), json);
     }
 }

@@ -43,7 +43,7 @@ where
     let (name, mut ledger) = (scope.to_string(), SharedLedger::new(versions.clone(), scope.clone()));
     let origin: Arc<str> = name.as_str().into();
     let sightings = events.flat_map(move |event| {
-        let (record, error) = match event.map(|event| record_of(event, &origin, Arrival::Decoded)) {
+        let (record, error) = match event.map(|event| record_of(event, &origin, Arrival::decoded)) {
             Ok(Ok(record)) => (Some(record), None),
             Ok(Err(unnamed)) => (None, Some(unnamed)),
             Err(error) => (Some(Record::Interrupted), Some(Error::from_watcher(&origin, &error))),
@@ -51,7 +51,7 @@ where
         let sightings = record.map(|record| {
             let (outcome, vanished) = ledger.record(&record);
             let present = match (News::of(outcome), record.into_object()) {
-                (Some(news), Some(Arrival::Decoded(object))) => Some(Sighting::of(news, &scope, object)),
+                (Some(news), Some(Arrival::decoded(object))) => Some(Sighting::of(news, &scope, object)),
                 _ => None,
             };
             present.into_iter().chain(vanished.into_iter().map(Sighting::vanished))

@@ -86,13 +86,13 @@ impl<K: Watchable> Consumer<K> for Outbox<K> {
     type Command = Infallible;
 
     /// So that the watches go no faster than the source is polled.
-    const EVENTS_PER_COMMIT: usize = 1;
+    const MERGES_COMMITS: bool = false;
 
     fn add_watch(&mut self, watch: WatchId, info: &WatchInfo<K>) {
         self.ledger.add_watch(watch, &info.scope);
     }
 
-    fn remove_watch(&mut self, watch: WatchId) {
+    async fn remove_watch(&mut self, watch: WatchId, _: &WatchInfo<K>) {
         let watches = self.status.coverage.watches();
         self.ledger
             .remove_watch(watch)
@@ -120,11 +120,15 @@ impl<K: Watchable> Consumer<K> for Outbox<K> {
         outcome
     }
 
+    async fn end_list(&mut self, watch: WatchId, _: &WatchInfo<K>) -> Outcome {
+        self.record(watch, Record::InitDone)
+    }
+
     fn age_floors(&mut self) {
         self.ledger.age_floors();
     }
 
-    fn commit(&mut self) {
+    async fn commit(&mut self) {
         self.holdings.objects.store(self.ledger.objects(), Relaxed);
     }
 
@@ -134,7 +138,7 @@ impl<K: Watchable> Consumer<K> for Outbox<K> {
         }
     }
 
-    fn run(&mut self, _: Infallible) {}
+    async fn run(&mut self, _: Infallible) {}
 
     fn stats(&self, counted: Stats) -> Stats {
         self.holdings.stats(counted)

@@ -2,12 +2,12 @@
 
 use super::{
     info::{WatchId, WatchInfo},
-    watch_set::{Readers, Verdict, WatchSet},
+    watch_set::{LeftOut, Readers, Verdict, WatchSet},
 };
 use crate::{error::Error, object::Watchable, observe::Health};
 use futures::StreamExt;
 use kube_lockfree_core::{Feed, MapSnapshot};
-use std::{collections::HashSet, sync::Arc, task::Poll, time::SystemTime};
+use std::{sync::Arc, task::Poll, time::SystemTime};
 
 /// The methods that return readers name those that must now run again.
 pub(crate) struct Coverage<K: Watchable> {
@@ -47,17 +47,19 @@ impl<K: Watchable> Coverage<K> {
     }
 
     pub(super) fn mark_lapsed(&self, id: WatchId, error: Error) -> Vec<Readers> {
-        self.change(id, move |set| _ = set.lapsed.insert(id, error.clone()))
+        self.change(id, move |set| set.mark_lapsed(id, error.clone()))
     }
 
     pub(crate) fn mark_stopped(&self, error: Error) {
         let now = SystemTime::now();
         self.edit(move |set| set.stopped = Some((error.clone(), now)));
+        self.watches().values().for_each(|watch| watch.settled.notify_waiters());
     }
 
     fn change(&self, id: WatchId, edit: impl Fn(&mut WatchSet<K>) + Send + Sync + 'static) -> Vec<Readers> {
         let before = self.set.snapshot();
         self.edit(edit);
+        before.watches.get(&id).iter().for_each(|watch| watch.settled.notify_waiters());
         self.set.read(|set| set.outdated_readers(&before, id, &self.name))
     }
 
@@ -71,6 +73,11 @@ impl<K: Watchable> Coverage<K> {
 
     pub(crate) fn watches(&self) -> MapSnapshot<WatchId, Arc<WatchInfo<K>>> {
         self.set.read(|set| set.watches.clone())
+    }
+
+    /// The watches that may bring objects of `namespace`.
+    pub(crate) fn covering(&self, namespace: &str) -> Vec<(WatchId, Arc<WatchInfo<K>>)> {
+        self.set.read(|set| set.covering(namespace).filter_map(|id| Some((*id, Arc::clone(set.watches.get(id)?)))).collect())
     }
 
     /// The watch, if there is just one and it has neither listed nor failed.
@@ -89,25 +96,32 @@ impl<K: Watchable> Coverage<K> {
     }
 
     pub(crate) async fn ready(&self) -> Result<(), Error> {
-        self.wait_for(WatchSet::readiness).await
+        let mut changes = None;
+        loop {
+            if let Poll::Ready(outcome) = self.set.read(WatchSet::readiness) {
+                return outcome;
+            }
+            // The first event comes at once, so the check is repeated after subscribing.
+            changes.get_or_insert_with(|| self.set.subscribe_with_limit(0)).next().await;
+        }
     }
 
     pub(crate) fn verdict_now(&self, namespace: Option<&str>) -> Verdict {
         self.set.read(|set| set.verdict(&self.name, namespace))
     }
 
-    pub(crate) async fn verdict(&self, namespace: Option<&str>) -> Result<HashSet<String>, Error> {
-        self.wait_for(|set| set.verdict(&self.name, namespace)).await
-    }
-
-    async fn wait_for<T>(&self, outcome: impl Fn(&WatchSet<K>) -> Poll<T>) -> T {
-        let mut changes = None;
+    /// It waits for one watch at a time, so that the lists of other namespaces do not wake it.
+    pub(crate) async fn verdict(&self, namespace: Option<&str>) -> Result<LeftOut, Error> {
         loop {
-            if let Poll::Ready(outcome) = self.set.read(&outcome) {
-                return outcome;
+            if let Poll::Ready(verdict) = self.verdict_now(namespace) {
+                return verdict;
             }
-            // The first event comes at once, so the check is repeated after subscribing.
-            changes.get_or_insert_with(|| self.set.subscribe_with_limit(0)).next().await;
+            let awaited = || self.set.read(|set| set.awaited(namespace).cloned());
+            let Some(watch) = awaited() else { continue };
+            let settled = watch.settled.notified();
+            if awaited().is_some_and(|still| Arc::ptr_eq(&still, &watch)) {
+                settled.await;
+            }
         }
     }
 }

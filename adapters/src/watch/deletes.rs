@@ -4,9 +4,7 @@
 //! earlier, and drops what it has passed on already.
 
 use super::wire::Unfinished;
-use crate::object::{identity_of, key_of};
-use kube::Resource;
-use kube_lockfree_core::ledger::ObjectKey;
+use kube_lockfree_core::ledger::{Incoming, ObjectKey};
 use kube_runtime::watcher::Event;
 use std::{
     collections::HashSet,
@@ -42,13 +40,13 @@ impl TrailingDeletes {
     }
 
     /// Takes note of an event, and says whether to pass it on.
-    pub(super) fn admit(&mut self, event: &Event<impl Resource>) -> bool {
+    pub(super) fn admit(&mut self, event: &Event<impl Incoming>) -> bool {
         let (Event::Apply(object) | Event::Delete(object)) = event else { return true };
-        let (identity, is_delete) = (identity_of(object), matches!(event, Event::Delete(_)));
+        let (identity, is_delete) = (object.identity(), matches!(event, Event::Delete(_)));
         if !self.is_empty() && identity.version != self.version {
             (self.deleted, self.is_replaying) = Default::default();
         }
-        let subject = || (key_of(object).unwrap_or_default().into(), identity.uid.to_owned());
+        let subject = || (object.key().into(), identity.uid.to_owned());
         if self.is_replaying && self.deleted.contains(&subject()) {
             return false;
         }

@@ -3,26 +3,24 @@
 use super::{
     coverage::Coverage,
     info::{WatchId, WatchInfo},
-    own::{OwnWatch, Periods},
+    own::Periods,
     server::Server,
-    signal::{Signals, Step, signals},
-    standing::Standing,
-    stream::{CallersStream, Events},
+    stream::Events,
 };
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     object::{Watchable, scope_of},
     observe::{Counters, Stats},
 };
 use kube_lockfree_core::source::{self, Receiver, Sender};
-use std::{sync::Arc, task::Poll};
-use tokio::time::Instant;
+use std::sync::Arc;
 
 /// What a supervisor writes and its handles read.
 pub(crate) struct Status<K: Watchable> {
     pub(crate) name: Arc<str>,
     pub(crate) coverage: Coverage<K>,
     pub(super) counters: Counters,
+    pub(super) periods: Periods,
 }
 
 impl<K: Watchable> Status<K> {
@@ -39,7 +37,8 @@ impl<K: Watchable> Status<K> {
 }
 
 pub(crate) enum Command<K: Watchable, C> {
-    Add(WatchId, Arc<WatchInfo<K>>, Signals<K>),
+    /// With the caller's stream, if it has no server.
+    Add(WatchId, Arc<WatchInfo<K>>, Option<Events<K>>),
     Remove(WatchId),
     /// In the same queue, so that it sees every watch that was added before it.
     ForConsumer(C),
@@ -49,52 +48,30 @@ pub(crate) enum Command<K: Watchable, C> {
 pub(crate) struct Watches<K: Watchable, C> {
     pub(crate) status: Arc<Status<K>>,
     commands: Sender<Command<K, C>>,
-    periods: Periods,
 }
 
 impl<K: Watchable, C> Watches<K, C> {
     pub(crate) fn new(name: &str, periods: Periods) -> (Self, Receiver<Command<K, C>>) {
         let (commands, inbox) = source::channel(name, usize::MAX);
         let name: Arc<str> = name.into();
-        let status = Status { coverage: Coverage::new(&name), name, counters: Counters::default() };
-        (Self { status: Arc::new(status), commands, periods }, inbox)
+        let status = Status { coverage: Coverage::new(&name), name, counters: Counters::default(), periods };
+        (Self { status: Arc::new(status), commands }, inbox)
     }
 
     pub(crate) fn add(&self, server: Server<K>) -> WatchId {
         let scope = server.scope();
-        let name: Arc<str> = scope.to_string().into();
-        let (relist_requests, requested) = source::channel("relist requests", 1);
-        let mut standing = Standing::new(Arc::clone(&name), self.periods.staleness_limit);
-        let watch = if server.has_the_declared_kind() {
-            let mut watch = OwnWatch::new(&name, server.clone(), self.periods, requested);
-            signals(standing, move |standing, cx| watch.drive(standing, cx))
-        } else {
-            let message = format!("its Api is for another resource: {:?}", server.api.resource_url());
-            standing.fail(Error::new(ErrorKind::WrongKind, &name, message), Instant::now());
-            signals(standing, |_, _| Poll::<Step<K>>::Pending)
-        };
-        self.start(
-            WatchInfo { name, scope, server: Some(server), relist_requests: Some(relist_requests) },
-            watch,
-        )
+        self.start(WatchInfo::new(scope.to_string().into(), scope, Some(server)), None)
     }
 
     pub(crate) fn add_stream(&self, events: Events<K>, dyntype: &K::DynamicType) {
-        let name = Arc::clone(&self.status.name);
-        let (standing, mut stream) =
-            (Standing::new(Arc::clone(&name), self.periods.staleness_limit), CallersStream::new(events));
-        let watch = signals(standing, move |standing, cx| stream.drive(standing, cx));
-        self.start(
-            WatchInfo { name, scope: scope_of::<K>(dyntype), server: None, relist_requests: None },
-            watch,
-        );
+        self.start(WatchInfo::new(Arc::clone(&self.status.name), scope_of::<K>(dyntype), None), Some(events));
     }
 
-    fn start(&self, info: WatchInfo<K>, watch: Signals<K>) -> WatchId {
+    fn start(&self, info: WatchInfo<K>, stream: Option<Events<K>>) -> WatchId {
         let info = Arc::new(info);
         // Here and not in the supervisor, so that a `ready` that follows waits for this watch.
         let id = self.status.coverage.add(Arc::clone(&info));
-        self.commands.send(Command::Add(id, info, watch)).ok();
+        self.commands.send(Command::Add(id, info, stream)).ok();
         id
     }
 

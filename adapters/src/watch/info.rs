@@ -1,12 +1,13 @@
-//! What never changes about a watch.
+//! What never changes about a watch, and the ways to prompt it.
 
-use super::server::Server;
+use super::{flag::Flag, server::Server};
 use crate::object::Watchable;
-use kube_lockfree_core::{Scope, source::Sender};
+use kube_lockfree_core::Scope;
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
+use tokio::sync::Notify;
 
 /// Names one watch of a [`Cache`](crate::Cache) or of [`DynamicWatches`](crate::DynamicWatches).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,13 +25,21 @@ pub(crate) struct WatchInfo<K: Watchable> {
     pub(crate) scope: Scope,
     /// `None` for a caller's stream.
     pub(crate) server: Option<Server<K>>,
-    pub(super) relist_requests: Option<Sender<()>>,
+    pub(super) must_relist: Flag,
+    pub(super) rewound: Flag,
+    /// Wakes the reads that wait for its first list.
+    pub(super) settled: Notify,
 }
 
 impl<K: Watchable> WatchInfo<K> {
-    /// Asks for a relist, unless it is a caller's stream. A full channel already holds a request.
+    pub(super) fn new(name: Arc<str>, scope: Scope, server: Option<Server<K>>) -> Self {
+        let (must_relist, rewound, settled) = Default::default();
+        Self { name, scope, server, must_relist, rewound, settled }
+    }
+
+    /// Asks for a relist. A caller's stream ignores that.
     pub(crate) fn relist(&self) {
-        self.relist_requests.iter().for_each(|requests| _ = requests.send(()));
+        self.must_relist.raise();
     }
 
     /// `None` for all of them.

@@ -3,9 +3,12 @@
 mod connection;
 mod coverage;
 mod deletes;
+mod flag;
 mod handle;
 mod info;
+mod launch;
 mod own;
+mod resource;
 mod rewind;
 mod server;
 mod signal;
@@ -24,4 +27,4 @@ pub(crate) use own::Periods;
 pub(crate) use server::Server;
 pub(crate) use stream::Events;
 pub(crate) use supervisor::{Consumer, Notice, Supervisor};
-pub(crate) use watch_set::Readers;
+pub(crate) use watch_set::{LeftOut, Readers};

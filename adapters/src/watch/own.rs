@@ -13,7 +13,8 @@
 use super::{
     connection::{Connection, Open, PROOF, TIME_TO_OPEN},
     deletes::TrailingDeletes,
-    rewind::{Finding, RewindCheck},
+    info::{WatchId, WatchInfo},
+    rewind::RewindCheck,
     server::Server,
     signal::Step,
     standing::{Report, Standing},
@@ -23,10 +24,10 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind},
-    object::{Arrival, Decoder, Raw, Watchable, key_of, record_of, version_of},
+    object::{Arrival, Decoder, Raw, Watchable, record_of},
 };
 use futures::{StreamExt, channel::mpsc};
-use kube_lockfree_core::{ledger::ObjectKey, source::Receiver};
+use kube_lockfree_core::ledger::{Incoming, ObjectKey};
 use kube_runtime::watcher::{self, Event, InitialListStrategy};
 use std::{
     collections::HashSet,
@@ -56,10 +57,10 @@ impl Default for Periods {
 }
 
 /// One kube watcher: a list, and the watches that follow it.
-struct Run<K> {
-    events: Events<Raw<K>>,
-    traffic: mpsc::Receiver<Traffic<K>>,
-    page: vec::IntoIter<Raw<K>>,
+struct Run {
+    events: Events<Raw>,
+    traffic: mpsc::Receiver<Traffic>,
+    page: vec::IntoIter<Raw>,
     is_listed: bool,
     /// A server that ignores the request for initial events sends plain ones, which soon repeat a key.
     streamed: HashSet<ObjectKey>,
@@ -68,10 +69,12 @@ struct Run<K> {
 }
 
 pub(super) struct OwnWatch<K: Watchable> {
+    id: WatchId,
+    info: Arc<WatchInfo<K>>,
     server: Server<K>,
     decoder: Arc<Decoder<K>>,
     /// `None` when a list is due. It is made at a poll, as that needs a runtime.
-    run: Option<Run<K>>,
+    run: Option<Run>,
     uses_streaming_list: bool,
     /// When this watch's own request was last heard from. In a streaming list, when that made progress.
     heard_at: Instant,
@@ -80,38 +83,40 @@ pub(super) struct OwnWatch<K: Watchable> {
     /// How long requests that a relist cut short had waited to be accepted, since one last was.
     waited_to_open: Duration,
     deadline: Timer,
-    rewind_check: Option<RewindCheck<K>>,
+    rewind_check: Option<Arc<RewindCheck<K>>>,
     relist_period: Option<Duration>,
-    relist_requests: Receiver<()>,
     relist: Timer,
 }
 
 impl<K: Watchable> OwnWatch<K> {
     pub(super) fn new(
-        name: &Arc<str>,
+        (id, info): (WatchId, &Arc<WatchInfo<K>>),
         server: Server<K>,
-        periods: Periods,
-        relist_requests: Receiver<()>,
+        relist_period: Option<Duration>,
+        rewind_check: Option<Arc<RewindCheck<K>>>,
     ) -> Self {
+        rewind_check.iter().for_each(|check| check.join(id, info));
         Self {
-            decoder: Arc::new(Decoder::new(name, &server.dyntype)),
+            id,
+            info: Arc::clone(info),
+            decoder: Arc::new(Decoder::new(&info.name, &server.dyntype)),
             run: None,
             uses_streaming_list: server.config.initial_list_strategy == InitialListStrategy::StreamingList,
             heard_at: Instant::now(),
             current_at: Instant::now(),
             waited_to_open: Duration::ZERO,
             deadline: Timer::default(),
-            rewind_check: periods.rewind_check.map(|period| RewindCheck::new(server.clone(), period)),
-            relist_period: periods.relist,
-            relist_requests,
+            rewind_check,
+            relist_period,
             relist: Timer::default(),
             server,
         }
     }
 
     pub(super) fn drive(&mut self, standing: &mut Standing, cx: &mut Context<'_>) -> Poll<Step<K>> {
-        if let Some(Poll::Ready(finding)) = self.rewind_check.as_mut().map(|check| check.poll(cx)) {
-            self.on_finding(finding, standing);
+        if self.info.rewound.take(cx) {
+            standing.rewind(self.current_at);
+            self.run = None;
             return Poll::Ready(Step::Again);
         }
         if self.is_relist_due(cx) {
@@ -126,7 +131,7 @@ impl<K: Watchable> OwnWatch<K> {
         }
         let run = self.run.get_or_insert_with(|| {
             // This list serves the requests made so far.
-            while let Poll::Ready(Some(_)) = self.relist_requests.poll_next_unpin(cx) {}
+            self.info.must_relist.take(cx);
             let deletes = TrailingDeletes::default();
             let (events, traffic) = self.server.watch(self.uses_streaming_list, deletes.for_the_wire());
             let (page, streamed, connection) = (vec::IntoIter::default(), HashSet::new(), Connection::Closed);
@@ -158,22 +163,28 @@ impl<K: Watchable> OwnWatch<K> {
     /// Requests wait for a list under way, or frequent ones would keep any from finishing.
     fn is_relist_due(&mut self, cx: &mut Context<'_>) -> bool {
         self.run.as_ref().is_some_and(|run| run.is_listed)
-            && (matches!(self.relist_requests.poll_next_unpin(cx), Poll::Ready(Some(_)))
+            && (self.info.must_relist.take(cx)
                 || self.relist.fires(cx))
     }
 
-    fn on_event(&mut self, event: Event<Raw<K>>, standing: &mut Standing) -> Step<K> {
+    fn on_event(&mut self, event: Event<Raw>, standing: &mut Standing) -> Step<K> {
         let Some(run) = &mut self.run else { return Step::Again };
         match &event {
             Event::InitDone => {
                 (run.is_listed, run.streamed, run.page) = (true, HashSet::new(), vec::IntoIter::default());
                 (self.heard_at, self.current_at) = (Instant::now(), Instant::now());
                 self.relist.set(self.relist_period);
-                // This learns a version at least as late as the list's own.
-                self.rewind_check.iter_mut().for_each(|check| check.check_after(Duration::ZERO));
+                if let Some(check) = &self.rewind_check {
+                    check.ask_through(self.id);
+                    check.start();
+                    // A streaming list hides its own version, and this learns one at least as late.
+                    if self.uses_streaming_list {
+                        check.check_within(Duration::ZERO);
+                    }
+                }
             }
             Event::InitApply(object) if self.uses_streaming_list => {
-                if !run.streamed.insert(key_of(object).unwrap_or_default().into()) {
+                if !run.streamed.insert(object.key().into()) {
                     let name = &standing.name;
                     self.on_error(
                         unavailable(name, "the server sent changes in place of a streaming list"),
@@ -186,9 +197,9 @@ impl<K: Watchable> OwnWatch<K> {
             _ => {}
         }
         if let (Event::InitApply(object) | Event::Apply(object) | Event::Delete(object), Some(check)) =
-            (&event, &mut self.rewind_check)
+            (&event, &self.rewind_check)
         {
-            check.saw(version_of(object));
+            check.saw_object(object);
         }
         if !run.deletes.admit(&event) {
             return Step::Again;
@@ -200,7 +211,7 @@ impl<K: Watchable> OwnWatch<K> {
         Step::Record(record_of(event, &standing.name, |raw| Arrival::Raw(raw, Arc::clone(&self.decoder))))
     }
 
-    fn on_traffic(&mut self, traffic: Traffic<K>, standing: &mut Standing) {
+    fn on_traffic(&mut self, traffic: Traffic, standing: &mut Standing) {
         let Some(run) = &mut self.run else { return };
         match traffic {
             Traffic::Opening => {
@@ -214,6 +225,7 @@ impl<K: Watchable> OwnWatch<K> {
             }
             Traffic::Opened(hang_up) => {
                 self.waited_to_open = Duration::ZERO;
+                self.rewind_check.iter().for_each(|check| check.ask_through(self.id));
                 (run.connection, self.heard_at) = (Connection::Open(Open::new(hang_up)), Instant::now());
                 standing.reports.push_back(Report::Contact);
             }
@@ -223,7 +235,10 @@ impl<K: Watchable> OwnWatch<K> {
             }
             Traffic::Heard if self.uses_streaming_list => {}
             Traffic::Heard => standing.on_list_bytes(),
-            Traffic::Page(objects) => run.page = objects.into_iter(),
+            Traffic::Page(objects, version) => {
+                run.page = objects.into_iter();
+                self.rewind_check.iter().for_each(|check| check.saw(version.clone()));
+            }
             Traffic::Closed(cause) => self.on_close(cause, standing),
         }
     }
@@ -272,9 +287,9 @@ impl<K: Watchable> OwnWatch<K> {
         // Another server may answer next, whose history need not reach back before the deletes.
         if must_list || self.run.as_ref().is_some_and(|run| !run.deletes.is_empty()) {
             self.run = None;
-        } else if let Some(check) = &mut self.rewind_check {
+        } else if let Some(check) = &self.rewind_check {
             // A restore breaks the connection, and the sooner the check, the less can hide it.
-            check.check_after(delay);
+            check.check_within(delay);
         }
     }
 
@@ -332,15 +347,11 @@ impl<K: Watchable> OwnWatch<K> {
         }
         true
     }
+}
 
-    fn on_finding(&mut self, finding: Finding, standing: &mut Standing) {
-        match finding {
-            Finding::Advanced => standing.reports.push_back(Report::Contact),
-            Finding::Rewound => {
-                standing.rewind(self.current_at);
-                self.run = None;
-            }
-        }
+impl<K: Watchable> Drop for OwnWatch<K> {
+    fn drop(&mut self) {
+        self.rewind_check.iter().for_each(|check| check.leave(self.id));
     }
 }
 

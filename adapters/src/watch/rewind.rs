@@ -2,78 +2,162 @@
 //!
 //! A watch that resumes from a version that the server has not reached stays open and silent
 //! (kubernetes/kubernetes#107457), so only asking for the revision can tell.
+//!
+//! All of a supervisor's watches of one kind share a check. It asks with the rights and selectors of the watch
+//! that opened last, and after a failure with those of the next. If it finds a rewind, they all list again.
 
-use super::{server::Server, timer::Timer};
+use super::{
+    info::{WatchId, WatchInfo},
+    timer::Timer,
+};
 use crate::object::Watchable;
-use futures::{FutureExt, future::BoxFuture};
-use kube_lockfree_core::{ResourceVersion, ledger::raise};
+use futures::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use kube_lockfree_core::{
+    ResourceVersion,
+    ledger::{Incoming, raise},
+};
 use std::{
-    task::{Context, Poll, ready},
+    collections::BTreeMap,
+    ops::Bound::{Excluded, Unbounded},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub(super) enum Finding {
-    Advanced,
-    Rewound,
-}
+/// Up to this share is taken off each period, so that caches which began together do not ask together.
+const JITTER: f64 = 0.1;
 
-pub(super) struct RewindCheck<K: Watchable> {
-    server: Server<K>,
+/// Only the supervisor's task takes the lock, so it is never waited for.
+pub(super) struct RewindCheck<K: Watchable>(Mutex<State<K>>);
+
+struct State<K: Watchable> {
     period: Duration,
-    /// The latest version that any event or check has shown.
+    watches: BTreeMap<WatchId, Arc<WatchInfo<K>>>,
+    asker: Option<WatchId>,
+    /// One that an object was seen in.
+    namespace: Option<String>,
+    /// The latest version that any list, event or check has shown.
     newest: Option<ResourceVersion>,
     answered_at: Option<Instant>,
-    next: Timer,
+    next_at: Option<Instant>,
+    timer: Timer,
     /// The request under way, and `newest` when it was sent: later events may overtake its answer.
     request: Option<(BoxFuture<'static, Option<ResourceVersion>>, Option<ResourceVersion>)>,
+    driver: Waker,
 }
 
 impl<K: Watchable> RewindCheck<K> {
-    pub(super) fn new(server: Server<K>, period: Duration) -> Self {
-        Self { server, period, newest: None, answered_at: None, next: Timer::default(), request: None }
+    /// The stream makes the requests, and yields at each answer. It ends when the check is dropped.
+    pub(super) fn new(period: Duration) -> (Arc<Self>, BoxStream<'static, ()>) {
+        let (watches, asker, namespace, newest, answered_at, next_at, timer, request) = Default::default();
+        let driver = Waker::noop().clone();
+        let state = State { period, watches, asker, namespace, newest, answered_at, next_at, timer, request, driver };
+        let check = Arc::new(Self(Mutex::new(state)));
+        let driven = Arc::downgrade(&check);
+        let answers =
+            stream::poll_fn(move |cx| driven.upgrade().map_or(Poll::Ready(None), |it| it.state().poll(cx).map(Some)));
+        (check, answers.boxed())
     }
 
-    pub(super) fn saw(&mut self, version: Option<ResourceVersion>) {
-        raise(&mut self.newest, version);
+    fn state(&self) -> MutexGuard<'_, State<K>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn saw(&self, version: Option<ResourceVersion>) {
+        raise(&mut self.state().newest, version);
+    }
+
+    pub(super) fn saw_object(&self, object: &impl Incoming) {
+        let mut state = self.state();
+        raise(&mut state.newest, object.identity().resource_version());
+        if state.namespace.is_none() && !object.key().namespace.is_empty() {
+            state.namespace = Some(object.key().namespace.into());
+        }
+    }
+
+    pub(super) fn join(&self, id: WatchId, watch: &Arc<WatchInfo<K>>) {
+        self.state().watches.insert(id, Arc::clone(watch));
+    }
+
+    /// The first watch to have listed starts the checks.
+    pub(super) fn start(&self) {
+        let mut state = self.state();
+        if state.next_at.is_none() && state.request.is_none() {
+            state.check_within(Duration::ZERO);
+        }
+    }
+
+    pub(super) fn leave(&self, id: WatchId) {
+        self.state().watches.remove(&id);
+    }
+
+    pub(super) fn ask_through(&self, id: WatchId) {
+        self.state().asker = Some(id);
     }
 
     /// Leaves a request under way alone, or a watch that fails quickly could keep any from finishing.
-    pub(super) fn check_after(&mut self, delay: Duration) {
-        self.next.set(delay);
+    pub(super) fn check_within(&self, delay: Duration) {
+        self.state().check_within(delay);
     }
 
-    /// When the server has been silent for too long, if the watch itself last heard from it at `heard_at`.
+    /// When the server has been silent for too long, for a watch that itself last heard from it at `heard_at`.
     pub(super) fn overdue_at(&self, heard_at: Instant) -> Option<Instant> {
-        self.answered_at
-            .map_or(heard_at, |at| at.max(heard_at))
-            .checked_add(self.period.saturating_add(PATIENCE))
+        let state = self.state();
+        state.answered_at.map_or(heard_at, |at| at.max(heard_at)).checked_add(state.period.saturating_add(PATIENCE))
+    }
+}
+
+impl<K: Watchable> State<K> {
+    fn check_within(&mut self, delay: Duration) {
+        self.next_at = self.next_at.into_iter().chain(Instant::now().checked_add(delay)).min();
+        self.driver.wake_by_ref();
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Finding> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.driver.clone_from(cx.waker());
         loop {
-            if self.next.fires(cx) {
-                let server = self.server.clone();
-                let ask =
-                    async move { tokio::time::timeout(PATIENCE, server.revision()).await.ok().flatten() };
-                self.request = Some((ask.boxed(), self.newest.clone()));
+            if self.request.is_none() && self.timer.has_reached(self.next_at, cx) {
+                self.next_at = None;
+                self.send();
             }
             let Some((request, newest_then)) = &mut self.request else { return Poll::Pending };
             let (answer, newest_then) = (ready!(request.poll_unpin(cx)), newest_then.take());
             self.request = None;
-            if !self.next.is_set() {
-                self.next.set(if answer.is_some() { self.period } else { self.period.min(PATIENCE) });
-            }
-            let Some(revision) = answer else { continue };
+            let period = self.period.saturating_sub(self.period.mul_f64(JITTER * fastrand::f64()));
+            self.check_within(if answer.is_some() { period } else { period.min(PATIENCE) });
+            let Some(revision) = answer else {
+                self.asker = self.asker.and_then(|id| Some(*self.watches.range((Excluded(id), Unbounded)).next()?.0));
+                continue;
+            };
             self.answered_at = Some(Instant::now());
-            let has_rewound = newest_then.is_some_and(|newest| revision < newest);
-            if has_rewound {
+            if newest_then.is_some_and(|newest| revision < newest) {
                 self.newest = None;
+                self.watches.values().for_each(|watch| watch.rewound.raise());
             }
-            self.saw(Some(revision));
-            return Poll::Ready(if has_rewound { Finding::Rewound } else { Finding::Advanced });
+            raise(&mut self.newest, Some(revision));
+            return Poll::Ready(());
         }
+    }
+
+    fn send(&mut self) {
+        let chosen = self.asker.and_then(|id| self.watches.get_key_value(&id));
+        let Some((id, watch)) = chosen.or(self.watches.first_key_value()) else { return };
+        let (watch, namespace) = (Arc::clone(watch), self.namespace.clone());
+        self.asker = Some(*id);
+        let ask = async move { timeout(PATIENCE, watch.server.as_ref()?.revision(namespace.as_deref())).await.ok()? };
+        self.request = Some((ask.boxed(), self.newest.clone()));
+    }
+}
+
+impl<K: Watchable> Drop for State<K> {
+    fn drop(&mut self) {
+        self.driver.wake_by_ref();
     }
 }

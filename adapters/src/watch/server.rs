@@ -1,17 +1,18 @@
 //! The requests that a watch makes. Each keeps the watch's selectors, as rights may depend on them.
 
 use super::{
+    resource::{RawResource, into_raw},
     stream::Events,
     wire::{self, PATIENCE, Traffic, Unfinished},
 };
-use crate::object::{Raw, Watchable, scope_of, version_of};
-use futures::{StreamExt, channel::mpsc};
+use crate::object::{Raw, Watchable, scope_of};
+use futures::{StreamExt, TryStreamExt, channel::mpsc};
 use kube::{
     Api, Resource,
     api::ListParams,
     core::{ApiResource, DynamicObject, ObjectList, Request},
 };
-use kube_lockfree_core::{ResourceVersion, Scope, ledger::KeyRef};
+use kube_lockfree_core::{ResourceVersion, Scope, ledger::{Incoming, KeyRef}};
 use kube_runtime::watcher::{self, InitialListStrategy};
 
 /// One watch's view of the API server.
@@ -41,39 +42,49 @@ impl<K: Watchable> Server<K> {
     /// The one namespace that the URL or the field selector confines the watch to.
     pub(super) fn namespace(&self) -> Option<&str> {
         let selected =
-            || self.namespace_requirements().find_map(|it| it.strip_prefix("==").or(it.strip_prefix('=')));
+            || self.requirements("metadata.namespace").find_map(|it| it.strip_prefix("==").or(it.strip_prefix('=')));
         self.api.namespace().or_else(selected).filter(|namespace| !namespace.is_empty())
     }
 
     /// The namespaces that the field selector leaves out.
     pub(super) fn excluded_namespaces(&self) -> impl Iterator<Item = &str> {
-        self.namespace_requirements().filter_map(|requirement| requirement.strip_prefix("!="))
+        self.requirements("metadata.namespace").filter_map(|requirement| requirement.strip_prefix("!="))
     }
 
-    fn namespace_requirements(&self) -> impl Iterator<Item = &str> {
+    /// What follows `field` in each requirement of the field selector.
+    fn requirements(&self, field: &'static str) -> impl Iterator<Item = &str> {
         let requirements = self.config.field_selector.iter().flat_map(|fields| fields.split(','));
-        requirements.filter_map(|requirement| requirement.strip_prefix("metadata.namespace"))
+        requirements.filter_map(move |requirement| requirement.strip_prefix(field))
     }
 
     pub(super) fn watch(
         &self,
         uses_streaming_list: bool,
         unfinished: Unfinished,
-    ) -> (Events<Raw<K>>, mpsc::Receiver<Traffic<K>>) {
+    ) -> (Events<Raw>, mpsc::Receiver<Traffic>) {
         let (client, traffic) = wire::observe(self.api.clone().into_client(), unfinished);
         let mut config = self.config.clone();
         if !uses_streaming_list {
             config.initial_list_strategy = InitialListStrategy::ListWatch;
         }
-        (
-            watcher::watcher(Api::all_with(client, &self.api.resource_url().to_owned()), config).boxed(),
-            traffic,
-        )
+        let api: Api<RawResource<K>> = Api::all_with(client, &self.api.resource_url().to_owned());
+        (watcher::watcher(api, config).map_ok(into_raw).boxed(), traffic)
     }
 
-    /// The storage's current revision, for the price of one object's metadata.
-    pub(super) async fn revision(&self) -> Option<ResourceVersion> {
-        let list = self.list_metadata(Vec::new(), Some(1)).await?;
+    /// The storage's current revision. `a_namespace` is any, unless the kind is cluster-scoped.
+    ///
+    /// A server answers a list of one name in one namespace by a single lookup. With only a limit it may walk
+    /// every object.
+    pub(super) async fn revision(&self, a_namespace: Option<&str>) -> Option<ResourceVersion> {
+        let mut fields: Vec<String> = Vec::new();
+        // Rights may be granted for that name alone.
+        if !self.requirements("metadata.name").any(|it| it.starts_with('=')) {
+            fields.push("metadata.name=kube-lockfree-rewind-check".into());
+        }
+        if let (None, Some(namespace)) = (self.namespace(), a_namespace) {
+            fields.push(format!("metadata.namespace={}", escape(namespace)));
+        }
+        let list = self.list_metadata(fields, Some(1)).await?;
         Some(ResourceVersion::new(&list.metadata.resource_version?))
     }
 
@@ -83,11 +94,11 @@ impl<K: Watchable> Server<K> {
         if !key.namespace.is_empty() {
             fields.push(format!("metadata.namespace={}", escape(key.namespace)));
         }
-        Some(self.list_metadata(fields, None).await?.items.first().and_then(version_of))
+        Some(self.list_metadata(fields, None).await?.items.first().and_then(|object| object.identity().resource_version()))
     }
 
     /// Not through `Api`, which logs an answer that it cannot read. Annotations can hold a Secret's data.
-    async fn list_metadata(&self, mut fields: Vec<String>, limit: Option<u32>) -> Option<ObjectList<Raw<K>>> {
+    async fn list_metadata(&self, mut fields: Vec<String>, limit: Option<u32>) -> Option<ObjectList<Raw>> {
         fields.extend(self.config.field_selector.clone().filter(|fields| !fields.is_empty()));
         let params = ListParams {
             label_selector: self.config.label_selector.clone(),

@@ -9,17 +9,28 @@ use futures::{
 use kube_lockfree_core::ledger::Record;
 use std::task::{Context, Poll};
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are records")]
 pub(crate) enum Signal<K> {
     /// An error for an object that has no name.
     Record(Result<Record<Arrival<K>>, Error>),
     Report(Report),
 }
 
+impl<K> Signal<K> {
+    /// The work that it may take, in bytes of JSON that would take as much.
+    pub(super) fn weight(&self) -> usize {
+        const FOR_ANY: usize = 256;
+        match self {
+            Self::Record(Ok(Record::InitApply(object) | Record::Apply(object) | Record::Delete(object))) => {
+                FOR_ANY + object.size()
+            }
+            _ => FOR_ANY,
+        }
+    }
+}
+
 pub(crate) type Signals<K> = BoxStream<'static, Signal<K>>;
 
 /// What driving a watcher came to.
-#[expect(clippy::large_enum_variant, reason = "nearly all are records")]
 pub(super) enum Step<K> {
     Record(Result<Record<Arrival<K>>, Error>),
     /// Something else happened, which may have left reports.

@@ -56,7 +56,7 @@ impl<K: Watchable> CallersStream<K> {
                 if self.phase == Phase::InSync {
                     standing.recover();
                 }
-                return Poll::Ready(Step::Record(record_of(event, &standing.name, Arrival::Decoded)));
+                return Poll::Ready(Step::Record(record_of(event, &standing.name, Arrival::decoded)));
             }
             Poll::Ready(Some(Err(error))) => {
                 let error = Error::from_watcher(&standing.name, &error);

@@ -6,6 +6,7 @@
 use super::{
     handle::{Command, Status},
     info::{WatchId, WatchInfo},
+    launch::Launcher,
     signal::Signal,
     standing::Report,
     timer::Timer,
@@ -26,9 +27,13 @@ use kube_lockfree_core::{
     source::Receiver,
 };
 use std::{collections::HashMap, sync::Arc, time::Duration};
+use tokio::task::yield_now;
 
 /// A floor lasts between one and two of these.
 const FLOOR_PERIOD: Duration = Duration::from_secs(120);
+
+/// The [weight](Signal::weight) of the signals that are handled between two yields: a few milliseconds' work.
+const SLICE: usize = 512 << 10;
 
 /// What a consumer's own users must hear of, besides objects.
 #[derive(Clone)]
@@ -38,21 +43,23 @@ pub(crate) enum Notice {
     Outdated(Arc<[Readers]>),
 }
 
-/// A ledger, and what is done with its differences.
-pub(crate) trait Consumer<K: Watchable> {
-    type Command;
+/// A ledger, and what is done with its differences. The async methods yield in the middle of large jobs.
+pub(crate) trait Consumer<K: Watchable>: Send {
+    type Command: Send;
 
-    /// Events that share one commit, when they arrive faster than they are committed.
-    const EVENTS_PER_COMMIT: usize;
+    /// Whether events share one commit, when they arrive faster than they are committed.
+    const MERGES_COMMITS: bool;
 
     fn add_watch(&mut self, watch: WatchId, info: &WatchInfo<K>);
-    fn remove_watch(&mut self, watch: WatchId);
+    fn remove_watch(&mut self, watch: WatchId, info: &WatchInfo<K>) -> impl Future<Output = ()> + Send;
+    /// Takes any record but the end of a list.
     fn record(&mut self, watch: WatchId, record: Record<Arrival<K>>) -> Outcome;
+    fn end_list(&mut self, watch: WatchId, info: &WatchInfo<K>) -> impl Future<Output = Outcome> + Send;
     fn age_floors(&mut self);
     /// Makes all that was recorded visible.
-    fn commit(&mut self);
+    fn commit(&mut self) -> impl Future<Output = ()> + Send;
     fn notify(&mut self, notice: Notice);
-    fn run(&mut self, command: Self::Command);
+    fn run(&mut self, command: Self::Command) -> impl Future<Output = ()> + Send;
     /// Adds the sizes that only it knows.
     fn stats(&self, counted: Stats) -> Stats;
 }
@@ -61,13 +68,15 @@ pub(crate) struct Supervisor<K: Watchable, C: Consumer<K>> {
     pub(crate) consumer: C,
     pub(crate) status: Arc<Status<K>>,
     commands: Fuse<Receiver<Command<K, C::Command>>>,
-    running: HashMap<WatchId, (Arc<str>, AbortHandle)>,
+    running: HashMap<WatchId, (Arc<WatchInfo<K>>, AbortHandle)>,
+    launcher: Launcher<K>,
     /// `None` is the end of a caller's stream.
     signals: SelectAll<BoxStream<'static, (WatchId, Option<Signal<K>>)>>,
     pub(crate) has_a_stream_ended: bool,
     export_ticks: BoxStream<'static, ()>,
     exported: Stats,
     floor_timer: Timer,
+    weight_since_yielding: usize,
 }
 
 impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
@@ -81,11 +90,13 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             status: Arc::clone(status),
             commands: commands.fuse(),
             running: HashMap::new(),
+            launcher: Launcher::new(status.periods),
             signals: SelectAll::new(),
             has_a_stream_ended: false,
             export_ticks: export::ticks(),
             exported: Stats::default(),
             floor_timer: Timer::default(),
+            weight_since_yielding: 0,
         }
     }
 
@@ -100,98 +111,116 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
     /// Waits for a command, a timer or some signals, and deals with them.
     pub(crate) async fn step(&mut self) {
         tokio::select! {
-                   biased;
-                   Some(()) = self.export_ticks.next() => {
-                       let stats = self.consumer.stats(self.status.stats());
-        self.export(stats, self.status.coverage.health().is_ready());
+            biased;
+            Some(()) = self.export_ticks.next() => self.on_export_tick(),
+            () = self.floor_timer.fired() => self.on_floor_timer().await,
+            command = self.commands.next(), if !self.commands.is_done() => {
+                if let Some(Ok(command)) = command {
+                    self.on_command(command).await;
+                }
+            }
+            Some(()) = self.launcher.answers.next() => self.status.counters.note_contact(),
+            Some(first) = self.signals.next() => self.on_signals(first).await,
         }
-                   () = self.floor_timer.fired() => {
-                       self.consumer.age_floors();
-                       self.consumer.commit();
-                       self.floor_timer.set(FLOOR_PERIOD);
-                   }
-                   command = self.commands.next(), if !self.commands.is_done() => {
-                       command.into_iter().for_each(|Ok(command)| self.on_command(command));
-                   }
-                   Some((watch, signal)) = self.signals.next() => {
-                       self.on_signal(watch, signal);
-                       // One at a time: a buffer for a batch is so large that allocating it makes glibc tidy its heap.
-                       for _ in 1..C::EVENTS_PER_COMMIT {
-                           let Some(Some((watch, signal))) = poll_immediate(self.signals.next()).await else { break };
-                           self.on_signal(watch, signal);
-                       }
-                       self.consumer.commit();
-                   }
-               }
     }
 
-    fn on_command(&mut self, command: Command<K, C::Command>) {
+    fn on_export_tick(&mut self) {
+        let stats = self.consumer.stats(self.status.stats());
+        self.export(stats, self.status.coverage.health().is_ready());
+    }
+
+    async fn on_floor_timer(&mut self) {
+        self.consumer.age_floors();
+        self.consumer.commit().await;
+        self.floor_timer.set(FLOOR_PERIOD);
+    }
+
+    async fn on_command(&mut self, command: Command<K, C::Command>) {
         match command {
-            Command::Add(id, info, watch) => {
+            Command::Add(id, info, stream) => {
                 tracing::debug!(source = %info.name, "watch added");
+                let watch = self.launcher.launch(id, &info, stream);
                 let (signals, stop) = stream::abortable(watch.map(Some).chain(stream::iter([None])));
                 self.signals.push(signals.map(move |signal| (id, signal)).boxed());
-                self.running.insert(id, (Arc::clone(&info.name), stop));
                 self.consumer.add_watch(id, &info);
+                self.running.insert(id, (info, stop));
                 if self.running.len() > 1 && !self.floor_timer.is_set() {
                     self.floor_timer.set(FLOOR_PERIOD);
                 }
             }
             Command::Remove(id) => {
-                let Some((name, stop)) = self.running.remove(&id) else { return };
-                tracing::debug!(source = %name, "watch removed");
+                let Some((info, stop)) = self.running.remove(&id) else { return };
+                tracing::debug!(source = %info.name, "watch removed");
                 stop.abort();
-                self.consumer.remove_watch(id);
-                self.consumer.commit();
+                self.consumer.remove_watch(id, &info).await;
+                self.consumer.commit().await;
                 self.wake(self.status.coverage.remove(id));
             }
-            Command::ForConsumer(command) => self.consumer.run(command),
+            Command::ForConsumer(command) => self.consumer.run(command).await,
         }
     }
 
-    fn on_signal(&mut self, watch: WatchId, signal: Option<Signal<K>>) {
-        let Some((name, _)) = self.running.get(&watch) else { return };
-        let counters = &self.status.counters;
+    /// One at a time: a buffer for a batch is so large that allocating it makes glibc tidy its heap.
+    async fn on_signals(&mut self, first: (WatchId, Option<Signal<K>>)) {
+        let (mut next, mut weight) = (Some(first), 0);
+        while let Some((watch, signal)) = next.take() {
+            weight += signal.as_ref().map_or(0, Signal::weight);
+            self.on_signal(watch, signal).await;
+            if C::MERGES_COMMITS && weight < SLICE {
+                next = poll_immediate(self.signals.next()).await.flatten();
+            }
+        }
+        self.consumer.commit().await;
+        self.weight_since_yielding += weight;
+        if self.weight_since_yielding >= SLICE {
+            self.weight_since_yielding = 0;
+            yield_now().await;
+        }
+    }
+
+    async fn on_signal(&mut self, watch: WatchId, signal: Option<Signal<K>>) {
+        let Some((info, _)) = self.running.get(&watch) else { return };
         match signal {
+            Some(Signal::Record(Ok(Record::InitDone))) => {
+                let Outcome::Listed { is_first } = self.consumer.end_list(watch, info).await else { return };
+                tracing::debug!(source = %info.name, is_first, "list complete");
+                self.consumer.commit().await;
+                self.status.counters.count_list(is_first);
+                if is_first {
+                    self.wake(self.status.coverage.mark_working(watch));
+                }
+            }
             Some(Signal::Record(Ok(record))) => match self.consumer.record(watch, record) {
                 Outcome::Nothing => {}
-                Outcome::Listed { is_first } => {
-                    tracing::debug!(source = %name, is_first, "list complete");
-                    counters.count_list(is_first);
-                    self.consumer.commit();
-                    if is_first {
-                        self.wake(self.status.coverage.mark_working(watch));
-                    }
-                }
-                outcome => counters.count_event(outcome == Outcome::Dropped),
+                outcome => self.status.counters.count_event(outcome == Outcome::Dropped),
             },
             Some(Signal::Record(Err(error))) => {
-                self.consumer.commit();
+                self.consumer.commit().await;
                 self.status.note_bad_object(&error);
                 self.consumer.notify(Notice::Failed(error));
             }
-            Some(Signal::Report(report)) => self.on_report(watch, report),
+            Some(Signal::Report(report)) => self.on_report(watch, report).await,
             None => self.has_a_stream_ended = true,
         }
     }
 
-    fn on_report(&mut self, watch: WatchId, report: Report) {
+    async fn on_report(&mut self, watch: WatchId, report: Report) {
         let Status { coverage, counters, .. } = &*self.status;
         match report {
             Report::Failed(error, since) => {
                 self.consumer.record(watch, Record::Interrupted);
-                self.consumer.commit();
+                self.consumer.commit().await;
                 coverage.mark_failing(watch, error.clone(), since);
                 counters.count_error(&error);
                 self.consumer.notify(Notice::Failed(error));
             }
             Report::Behind(error, since) => coverage.mark_failing(watch, error, since),
             Report::Lapsed(error) => {
-                self.consumer.commit();
+                self.consumer.commit().await;
                 self.wake(coverage.mark_lapsed(watch, error));
             }
             Report::Recovered => {
-                self.consumer.commit();
+                self.consumer.commit().await;
                 self.wake(coverage.mark_working(watch));
             }
             Report::Contact => counters.note_contact(),

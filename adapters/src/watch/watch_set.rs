@@ -7,10 +7,13 @@ use crate::{
     observe::Health,
 };
 use kube_lockfree_core::{MapSnapshot, SetSnapshot};
-use std::{collections::HashSet, sync::Arc, task::Poll, time::SystemTime};
+use std::{sync::Arc, task::Poll, time::SystemTime};
 
-/// Whether a tracked read can be answered. If so, it must leave out these namespaces, which are refused.
-pub(crate) type Verdict = Poll<Result<HashSet<String>, Error>>;
+/// The refused namespaces, each with its number of refused watches.
+pub(crate) type LeftOut = MapSnapshot<Arc<str>, usize>;
+
+/// Whether a tracked read can be answered. If so, it must leave some namespaces out.
+pub(crate) type Verdict = Poll<Result<LeftOut, Error>>;
 
 /// The readers of a cache whose last read was answered, or else failed.
 #[derive(Clone, Copy, Hash)]
@@ -37,32 +40,73 @@ pub(super) struct WatchSet<K: Watchable> {
     /// See `standing.rs`.
     pub(super) lapsed: MapSnapshot<WatchId, Error>,
     pub(super) stopped: Option<(Error, SystemTime)>,
+    summary: Summary,
+}
+
+/// What follows from the unlisted and the lapsed watches, so that no question has to go through them.
+#[derive(Clone, Default)]
+struct Summary {
+    /// Unlisted, and not lapsed.
+    awaited: SetSnapshot<WatchId>,
+    refused_before_listing: usize,
+    /// Those that fail every read across namespaces.
+    blocking: MapSnapshot<WatchId, Error>,
+    left_out: LeftOut,
 }
 
 impl<K: Watchable> WatchSet<K> {
     pub(super) fn new() -> Self {
-        let (watches, in_namespace, cluster_wide, unlisted, failing, lapsed, stopped) = Default::default();
-        Self { watches, in_namespace, cluster_wide, unlisted, failing, lapsed, stopped }
+        let (watches, in_namespace, cluster_wide, unlisted, failing, lapsed, stopped, summary) = Default::default();
+        Self { watches, in_namespace, cluster_wide, unlisted, failing, lapsed, stopped, summary }
     }
 
     pub(super) fn add(&mut self, id: WatchId, info: &Arc<WatchInfo<K>>, now: SystemTime) {
         self.watches.insert(id, Arc::clone(info));
         self.unlisted.insert(id, now);
+        self.tally(id, 1);
         self.edit_peers(info, |peers| peers.insert(id));
     }
 
     pub(super) fn remove(&mut self, id: WatchId) {
+        self.mark_working(id);
         if let Some(info) = self.watches.get(&id).cloned() {
             self.edit_peers(&info, |peers| peers.remove(&id));
         }
         self.watches.remove(&id);
-        self.mark_working(id);
     }
 
     pub(super) fn mark_working(&mut self, id: WatchId) {
+        self.tally(id, -1);
         self.unlisted.remove(&id);
         self.failing.remove(&id);
         self.lapsed.remove(&id);
+    }
+
+    pub(super) fn mark_lapsed(&mut self, id: WatchId, error: Error) {
+        self.tally(id, -1);
+        self.lapsed.insert(id, error);
+        self.tally(id, 1);
+    }
+
+    /// Adds a watch to the summary as it stands, or for -1 takes it out.
+    fn tally(&mut self, id: WatchId, step: isize) {
+        let Summary { awaited, refused_before_listing, blocking, left_out } = &mut self.summary;
+        let namespace = self.watches.get(&id).and_then(|watch| watch.namespace());
+        match (self.lapsed.get(&id), self.unlisted.contains_key(&id), namespace) {
+            (None, false, _) => {}
+            (None, true, _) => _ = if step > 0 { awaited.insert(id) } else { awaited.remove(&id) },
+            (Some(error), true, _) if error.is_refusal() => {
+                *refused_before_listing = refused_before_listing.saturating_add_signed(step);
+            }
+            // A watch that has listed leaves outdated objects behind, so its namespace cannot be used at all.
+            (Some(error), false, Some(namespace)) if error.is_refusal() => {
+                match left_out.get(namespace).unwrap_or(&0).saturating_add_signed(step) {
+                    0 => left_out.remove(namespace),
+                    count => left_out.insert(namespace.into(), count),
+                };
+            }
+            (Some(error), ..) => _ = if step > 0 { blocking.insert(id, error.clone()) } else { blocking.remove(&id) },
+        }
     }
 
     fn edit_peers(&mut self, info: &WatchInfo<K>, edit: impl FnOnce(&mut SetSnapshot<WatchId>) -> bool) {
@@ -81,11 +125,10 @@ impl<K: Watchable> WatchSet<K> {
 
     /// Ready once each watch has listed or is refused, unless all are refused.
     pub(super) fn readiness(&self) -> Poll<Result<(), Error>> {
-        let is_refused = |id: &WatchId| self.lapsed.get(id).is_some_and(Error::is_refusal);
         let has_any_listed = self.unlisted.len() < self.watches.len() || self.watches.is_empty();
         match &self.stopped {
             Some((error, _)) => Poll::Ready(Err(error.clone())),
-            None if has_any_listed && self.unlisted.keys().all(is_refused) => Poll::Ready(Ok(())),
+            None if has_any_listed && self.unlisted.len() == self.summary.refused_before_listing => Poll::Ready(Ok(())),
             None => Poll::Pending,
         }
     }
@@ -117,45 +160,44 @@ impl<K: Watchable> WatchSet<K> {
             if self.watches.is_empty() {
                 return unwatched("it has no watch".into());
             }
-            let lapsed_since_listing = self.lapsed.keys().filter(|id| !self.unlisted.contains_key(*id));
-            return self.judge(self.unlisted.keys().chain(lapsed_since_listing), self.watches.len(), true);
+            let are_all_lapsed = self.lapsed.len() == self.watches.len();
+            return match if are_all_lapsed { &self.lapsed } else { &self.summary.blocking }.values().next() {
+                Some(error) => Poll::Ready(Err(error.clone())),
+                None if self.summary.awaited.is_empty() => Poll::Ready(Ok(self.summary.left_out.clone())),
+                None => Poll::Pending,
+            };
         };
-        let covering = || {
-            let nearby = self.in_namespace.get(namespace).into_iter().flatten().chain(&self.cluster_wide);
-            nearby.filter(|id| self.watches.get(*id).is_some_and(|watch| watch.covers(namespace)))
-        };
-        match covering().count() {
-            0 => unwatched(format!("no watch covers the namespace {namespace:?}")),
-            count => self.judge(covering(), count, false),
+        let (mut is_served, mut refusal) = (false, None);
+        for id in self.covering(namespace) {
+            match (self.lapsed.get(id), self.unlisted.contains_key(id)) {
+                (None, true) => return Poll::Pending,
+                (None, false) => is_served = true,
+                (Some(error), true) if error.is_refusal() => refusal = Some(error),
+                (Some(error), _) => return Poll::Ready(Err(error.clone())),
+            }
+            if self.lapsed.is_empty() && self.unlisted.is_empty() {
+                break;
+            }
+        }
+        match refusal {
+            _ if is_served => Poll::Ready(Ok(LeftOut::new())),
+            Some(error) => Poll::Ready(Err(error.clone())),
+            None => unwatched(format!("no watch covers the namespace {namespace:?}")),
         }
     }
 
-    /// Judges a read that `count` watches serve. All but `suspects` are known to work.
-    fn judge<'a>(
-        &self,
-        suspects: impl Iterator<Item = &'a WatchId>,
-        mut count: usize,
-        spans_namespaces: bool,
-    ) -> Verdict {
-        let mut left_out: HashSet<String> = HashSet::new();
-        for id in suspects {
-            let is_unlisted = self.unlisted.contains_key(id);
-            let Some(error) = self.lapsed.get(id) else {
-                if is_unlisted {
-                    return Poll::Pending;
-                }
-                continue;
-            };
-            // A watch that has listed leaves outdated objects behind, so its namespace cannot be used at all.
-            let namespace = self.watches.get(id).and_then(|watch| watch.namespace());
-            let spoiled = namespace.filter(|_| !is_unlisted && spans_namespaces);
-            count -= 1;
-            if count == 0 || !error.is_refusal() || !(is_unlisted || spoiled.is_some()) {
-                return Poll::Ready(Err(error.clone()));
-            }
-            left_out.extend(spoiled.map(String::from));
-        }
-        Poll::Ready(Ok(left_out))
+    pub(super) fn covering(&self, namespace: &str) -> impl Iterator<Item = &WatchId> {
+        let nearby = self.in_namespace.get(namespace).into_iter().flatten().chain(&self.cluster_wide);
+        nearby.filter(move |id| self.watches.get(*id).is_some_and(|watch| watch.covers(namespace)))
+    }
+
+    /// A watch whose first list keeps the verdict pending.
+    pub(super) fn awaited(&self, namespace: Option<&str>) -> Option<&Arc<WatchInfo<K>>> {
+        let id = match namespace {
+            Some(namespace) => self.covering(namespace).find(|id| self.summary.awaited.contains(*id)),
+            None => self.summary.awaited.iter().next(),
+        };
+        self.watches.get(id?).filter(|_| self.stopped.is_none())
     }
 
     /// The readers whose last read would go otherwise, now that watch `id` is no longer as it was `before`.
@@ -185,8 +227,13 @@ impl<K: Watchable> WatchSet<K> {
             let has_spoiled_all = self.lapsed.contains_key(&id) && !self.unlisted.contains_key(&id);
             let has_only_listed =
                 before.unlisted.contains_key(&id) && self.watches.contains_key(&id) && works(&id);
-            readers.push(Readers::Anywhere { were_answered: false });
-            if has_spoiled_all || !(has_only_listed || self.cluster_wide.iter().filter(is_whole).any(works)) {
+            // One that never lists neither mends a failed read nor spoils an answered one, unless it times out.
+            let blocks = |set: &Self| set.summary.blocking.contains_key(&id);
+            if has_only_listed || blocks(before) || self.watches.len() == 1 && self.lapsed.contains_key(&id) {
+                readers.push(Readers::Anywhere { were_answered: false });
+            }
+            let was_relied_on = !before.unlisted.contains_key(&id) || blocks(self);
+            if has_spoiled_all || was_relied_on && !self.cluster_wide.iter().filter(is_whole).any(works) {
                 readers.push(Readers::Anywhere { were_answered: true });
             }
         }

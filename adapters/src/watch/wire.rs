@@ -14,6 +14,7 @@ use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use kube::{Client, client::Body, core::ObjectList};
+use kube_lockfree_core::ResourceVersion;
 use std::{
     convert::Infallible,
     pin::pin,
@@ -23,7 +24,10 @@ use std::{
     },
     time::Duration,
 };
-use tokio::time::{Instant, timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, timeout},
+};
 use tower::BoxError;
 
 /// How long a request may go without a byte in answer. A server gives up on a list after 60 s.
@@ -32,15 +36,18 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(50);
 /// Bytes are reported no more often than this.
 const REPORT_PERIOD: Duration = Duration::from_secs(1);
 
-pub(super) enum Traffic<K> {
+/// A server may answer a list in one page of any size. One of more bytes is read on a blocking thread.
+const LONGEST_PAGE_IN_ONE_POLL: usize = 8 << 20;
+
+pub(super) enum Traffic {
     /// A watch request is about to be sent.
     Opening,
     /// The server accepted it. The handle ends the response, which makes the watcher open another.
     Opened(AbortHandle),
     /// Bytes of a successful response have come.
     Heard,
-    /// A page of a list has come. The watcher gets it empty, as kube logs any page that it cannot read.
-    Page(Vec<Raw<K>>),
+    /// A page of a list has come, with its version. The watcher gets it empty, as kube logs any page that it cannot read.
+    Page(Vec<Raw>, Option<ResourceVersion>),
     /// The server closed the watch, or its connection broke for this reason.
     Closed(Option<kube::Error>),
 }
@@ -51,10 +58,10 @@ pub(super) type Unfinished = Arc<AtomicU64>;
 type Frames = StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 
 /// Wraps `client`. This spawns a task, which ends when the result is dropped.
-pub(super) fn observe<K: Clone + 'static>(
+pub(super) fn observe(
     client: Client,
     unfinished: Unfinished,
-) -> (Client, mpsc::Receiver<Traffic<K>>) {
+) -> (Client, mpsc::Receiver<Traffic>) {
     let (reports, traffic) = mpsc::channel(0);
     let service = tower::service_fn(move |request: Request<Body>| {
         let exchange = Exchange { client: client.clone(), reports: reports.clone(), reported_at: None };
@@ -64,13 +71,13 @@ pub(super) fn observe<K: Clone + 'static>(
 }
 
 /// One request and its response.
-struct Exchange<K> {
+struct Exchange {
     client: Client,
-    reports: mpsc::Sender<Traffic<K>>,
+    reports: mpsc::Sender<Traffic>,
     reported_at: Option<Instant>,
 }
 
-impl<K: Clone + 'static> Exchange<K> {
+impl Exchange {
     async fn run(
         mut self,
         mut request: Request<Body>,
@@ -108,10 +115,12 @@ impl<K: Clone + 'static> Exchange<K> {
     }
 
     async fn take_items(&mut self, page: Vec<u8>) -> Result<Vec<u8>, BoxError> {
-        let ObjectList { metadata, items, .. } = serde_json::from_slice(&page)
-            .map_err(|cause| format!("the answer is not a list: {}", redact::decode_error(&cause)))?;
-        drop(page);
-        self.report(Traffic::Page(items)).await;
+        let is_long = page.len() > LONGEST_PAGE_IN_ONE_POLL;
+        let read = move || serde_json::from_slice::<ObjectList<Raw>>(&page);
+        let list = if is_long { spawn_blocking(read).await? } else { read() };
+        let ObjectList { metadata, items, .. } =
+            list.map_err(|cause| format!("the answer is not a list: {}", redact::decode_error(&cause)))?;
+        self.report(Traffic::Page(items, metadata.resource_version.as_deref().map(ResourceVersion::new))).await;
         Ok(serde_json::to_vec(&serde_json::json!({ "metadata": metadata, "items": [] }))?)
     }
 
@@ -137,7 +146,7 @@ impl<K: Clone + 'static> Exchange<K> {
         }
     }
 
-    async fn report(&mut self, traffic: Traffic<K>) {
+    async fn report(&mut self, traffic: Traffic) {
         self.reports.send(traffic).await.ok();
     }
 }

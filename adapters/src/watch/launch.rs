@@ -1,0 +1,65 @@
+//! Makes the signals of each watch that a supervisor is given.
+
+use super::{
+    info::{WatchId, WatchInfo},
+    own::{OwnWatch, Periods},
+    rewind::RewindCheck,
+    signal::{Signals, Step, signals},
+    standing::Standing,
+    stream::{CallersStream, Events},
+};
+use crate::{
+    error::{Error, ErrorKind},
+    object::Watchable,
+};
+use futures::stream::{BoxStream, SelectAll};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    task::Poll,
+};
+use tokio::time::Instant;
+
+pub(super) struct Launcher<K: Watchable> {
+    periods: Periods,
+    /// By kind, as kinds may be kept in different stores.
+    checks: HashMap<K::DynamicType, Weak<RewindCheck<K>>>,
+    /// Drives the checks, and yields whenever one is answered.
+    pub(super) answers: SelectAll<BoxStream<'static, ()>>,
+}
+
+impl<K: Watchable> Launcher<K> {
+    pub(super) fn new(periods: Periods) -> Self {
+        Self { periods, checks: HashMap::new(), answers: SelectAll::new() }
+    }
+
+    pub(super) fn launch(&mut self, id: WatchId, info: &Arc<WatchInfo<K>>, stream: Option<Events<K>>) -> Signals<K> {
+        let mut standing = Standing::new(Arc::clone(&info.name), self.periods.staleness_limit);
+        if let Some(mut stream) = stream.map(CallersStream::new) {
+            return signals(standing, move |standing, cx| stream.drive(standing, cx));
+        }
+        if let Some(server) = &info.server {
+            if server.has_the_declared_kind() {
+                let check = self.check_of(&server.dyntype);
+                let mut watch = OwnWatch::new((id, info), server.clone(), self.periods.relist, check);
+                return signals(standing, move |standing, cx| watch.drive(standing, cx));
+            }
+            let message = format!("its Api is for another resource: {:?}", server.api.resource_url());
+            standing.fail(Error::new(ErrorKind::WrongKind, &info.name, message), Instant::now());
+        }
+        signals(standing, |_, _| Poll::<Step<K>>::Pending)
+    }
+
+    fn check_of(&mut self, kind: &K::DynamicType) -> Option<Arc<RewindCheck<K>>> {
+        if let Some(check) = self.checks.get(kind).and_then(Weak::upgrade) {
+            return Some(check);
+        }
+        let (check, answers) = RewindCheck::new(self.periods.rewind_check?);
+        self.answers.push(answers);
+        if self.checks.len() > 2 * self.answers.len() {
+            self.checks.retain(|_, check| check.strong_count() > 0);
+        }
+        self.checks.insert(kind.clone(), Arc::downgrade(&check));
+        Some(check)
+    }
+}
