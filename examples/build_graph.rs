@@ -71,17 +71,22 @@ impl Project {
 
     /// Rebuilds what each edit affects, from the live table. Returns the outputs.
     fn rebuild(&self) -> HashMap<&'static str, String> {
-        let (dependencies, mut outputs) = (Dependencies::new(), HashMap::new());
+        let (mut dependencies, mut outputs) = (Dependencies::new(), HashMap::new());
+        let recorder = dependencies.recorder();
         for event in block_on_stream(self.files.subscribe()) {
-            let (stale, is_last) = match event {
+            let is_last = match event {
                 // Nothing says what changed before a snapshot, so everything is suspect.
                 FeedEvent::Initial(files) | FeedEvent::Resync(files) => {
-                    (TARGETS.into(), files.get(DONE).is_some())
+                    dependencies.request(TARGETS);
+                    files.get(DONE).is_some()
                 }
-                FeedEvent::Change(change) => (dependencies.readers_of(&change), change.key() == DONE),
+                FeedEvent::Change(change) => {
+                    dependencies.wake(&change);
+                    change.key() == DONE
+                }
             };
-            for target in stale {
-                let reads = dependencies.begin(target);
+            while let Some(target) = dependencies.next_due() {
+                let reads = recorder.begin(target);
                 outputs.insert(target, self.expand(target, &reads));
                 reads.finish();
             }
@@ -100,7 +105,7 @@ fn main() {
         project.rebuild()
     });
     for target in TARGETS {
-        let from_scratch = project.expand(target, &Dependencies::new().begin(target));
+        let from_scratch = project.expand(target, &Dependencies::new().recorder().begin(target));
         assert_eq!(outputs[target], from_scratch, "{target} is stale");
         println!("{target}: {from_scratch}");
     }

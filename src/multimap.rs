@@ -20,6 +20,9 @@ pub(crate) struct Link<'a, K, V> {
     pub(crate) is_gained: bool,
 }
 
+/// The edits of one group, by the routes of their values.
+type Links<'a, K, V> = [(Route, &'a Link<'a, K, V>)];
+
 pub(crate) struct MultiMap<K, V>(pub(super) Trie<Group<K, V>>);
 
 impl<K: Hash + Eq + Clone, V: Hash + Eq + Clone> MultiMap<K, V> {
@@ -56,7 +59,7 @@ impl<K: Hash + Eq + Clone, V: Hash + Eq + Clone> MultiMap<K, V> {
         let of_values = Vec::from_iter(links.iter().map(|link| (link.value.0, link)));
         let of_groups = of_values.chunk_by(|(_, a), (_, b)| a.key == b.key);
         let of_groups = Vec::from_iter(of_groups.map(|edits| (edits[0].1.key.0, (edits[0].1.key.1, edits))));
-        let apply = |(key, edits): &(&K, &[(Route, &Link<'_, K, V>)]), group: Option<Group<K, V>>| {
+        let apply = |(key, edits): &(&K, &Links<'_, K, V>), group: Option<Group<K, V>>| {
             let mut group = group.unwrap_or_else(|| Group { key: K::clone(key), values: Trie::Empty });
             let editor = Editor {
                 rehash: |value: &V| hasher.hash_one(value),

@@ -124,7 +124,10 @@ impl<K: Hash + Eq, V: Hash + Eq> Groups<K, V> {
         self.0.get(key).map_or(0, SmallMap::len)
     }
 
-    pub(crate) fn get<'a, Q: Hash + Equivalent<K> + ?Sized>(&'a self, key: &Q) -> impl Iterator<Item = &'a V> + use<'a, K, V, Q> {
+    pub(crate) fn get<'a, Q: Hash + Equivalent<K> + ?Sized>(
+        &'a self,
+        key: &Q,
+    ) -> impl Iterator<Item = &'a V> + use<'a, K, V, Q> {
         self.0.get(key).into_iter().flat_map(SmallMap::keys)
     }
 

@@ -148,7 +148,12 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
     ///
     /// For `None`, not even those are known.
     #[doc(hidden)]
-    pub fn wake_for_unknown<V: 'static>(&mut self, table: TermSpace, key: &impl Hash, built_in: Option<&[Term]>) {
+    pub fn wake_for_unknown<V: 'static>(
+        &mut self,
+        table: TermSpace,
+        key: &impl Hash,
+        built_in: Option<&[Term]>,
+    ) {
         self.wake_subjects(|waiting| {
             waiting.may_select::<V>(table, built_in).into_iter().chain([key_term(table, key)]).collect()
         });
@@ -226,7 +231,8 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
                     for subject in [subject].into_iter().chain(topic.map(Subject::Topic)) {
                         let is_topic = matches!(subject, Subject::Topic(_));
                         let old = edges.insert(subject.term(), Edge { is_unread: false, is_topic });
-                        self.edges = self.edges + usize::from(!is_topic) - usize::from(old.is_some_and(|it| !it.is_topic));
+                        self.edges = self.edges + usize::from(!is_topic)
+                            - usize::from(old.is_some_and(|it| !it.is_topic));
                         self.waiting.add(reader.clone(), &subject);
                     }
                 }

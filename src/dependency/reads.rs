@@ -76,7 +76,12 @@ impl<R: Clone> Reads<R> {
 
     /// As [`Self::select`], and depends on `topic` too.
     #[doc(hidden)]
-    pub fn select_under<K, V, C>(&self, topic: Option<Topic>, table: &Table<K, V, C>, query: &Query<V>) -> Vec<(K, V)>
+    pub fn select_under<K, V, C>(
+        &self,
+        topic: Option<Topic>,
+        table: &Table<K, V, C>,
+        query: &Query<V>,
+    ) -> Vec<(K, V)>
     where
         K: Hash + Eq + Clone + Send + Sync + 'static,
         V: Clone + Send + Sync + 'static,

@@ -112,9 +112,12 @@ impl<V: 'static> TrackedQuery for QueryOf<V> {
     fn places(&self, queries_under: &dyn Fn(Term) -> usize) -> SmallVec<[Term; 2]> {
         let in_table = |term: &Term| rows_term(self.table, Some(*term));
         let lookups = self.query.lookups.iter().zip(&self.rows);
-        let least_crowded =
-            lookups.min_by_key(|(lookup, rows)| *rows + lookup.terms.iter().map(in_table).map(queries_under).sum::<usize>());
-        let Some((lookup, _)) = least_crowded else { return [rows_term(self.table, None)].into_iter().collect() };
+        let least_crowded = lookups.min_by_key(|(lookup, rows)| {
+            *rows + lookup.terms.iter().map(in_table).map(queries_under).sum::<usize>()
+        });
+        let Some((lookup, _)) = least_crowded else {
+            return [rows_term(self.table, None)].into_iter().collect();
+        };
         let unindexed = (!lookup.is_built_in()).then(|| unindexed_rows_term(self.table));
         lookup.terms.iter().map(in_table).chain(unindexed).collect()
     }

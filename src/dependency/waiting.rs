@@ -136,7 +136,9 @@ mod tests {
         let (table, mut waiting) = (Table::<u32, u32>::new(), Waiting::new());
         let [common, own] = [(); 2].map(|()| table.add_index(|value| [*value]));
         let query = |number: u32| Query::all().indexed(&common, 0_u32).indexed(&own, number);
-        (0..10_000).for_each(|number| waiting.add(number, &Subject::query(table.term_space(), &query(number), |_| 0)));
+        (0..10_000).for_each(|number| {
+            waiting.add(number, &Subject::query(table.term_space(), &query(number), |_| 0))
+        });
 
         let filed = |term: Option<Term>| waiting.queries.count(&rows_term(table.term_space(), term));
         let [common, own] = [0, 1].map(|at| Some(query(77).lookups[at].terms[0]));

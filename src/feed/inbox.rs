@@ -94,7 +94,8 @@ impl<S: Clone, C> Published<S, C> {
     /// The changes of one commit may come in several parts, of which none is empty.
     pub(super) fn publishing(&self, state: S, parts: &[Arc<[C]>]) -> Self {
         let has_news = !parts.is_empty();
-        let inboxes = if has_news { self.inboxes.map(&|inbox| inbox.with(parts)) } else { self.inboxes.clone() };
+        let inboxes =
+            if has_news { self.inboxes.map(&|inbox| inbox.with(parts)) } else { self.inboxes.clone() };
         Self { state, inboxes, next_id: self.next_id, is_closed: self.is_closed, has_news }
     }
 

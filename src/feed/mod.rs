@@ -126,8 +126,9 @@ impl<S: Clone, C> Feed<S, C> {
     where
         I: IntoIterator<Item = C>,
     {
-        self.root
-            .update_fairly(move |published| published.edited(edit(&published.state, published.has_subscribers())))
+        self.root.update_fairly(move |published| {
+            published.edited(edit(&published.state, published.has_subscribers()))
+        })
     }
 
     /// Commits a state that was made beforehand, if the current one is still its base. A subscriber frees the

@@ -46,12 +46,19 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
     }
 
     /// Deals with up to `keys` lost keys and as many gained ones. Once none is left, it returns the outcome.
-    pub fn advance(&mut self, changeover: &mut Changeover<W, V>, keys: usize, sink: &mut impl Sink<V>) -> Option<Outcome> {
+    pub fn advance(
+        &mut self,
+        changeover: &mut Changeover<W, V>,
+        keys: usize,
+        sink: &mut impl Sink<V>,
+    ) -> Option<Outcome> {
         let Changeover { watch, ref mut lost, ref mut gained, cause } = *changeover;
         for key in lost.take(keys) {
             let heard_at = match cause {
                 Cause::Removal { heard_at } => Some(heard_at),
-                Cause::List { .. } => self.holding(watch, &key).map(|(holder, _)| self.watches.progress[&holder].heard_at),
+                Cause::List { .. } => {
+                    self.holding(watch, &key).map(|(holder, _)| self.watches.progress[&holder].heard_at)
+                }
             };
             if let Some(heard_at) = heard_at {
                 self.lose(&key, Loss { witness: watch, version: None, heard_at }, sink);
@@ -74,13 +81,19 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
         // The list may have confirmed a state that a floor hides.
         let progress = &self.watches.progress[&watch];
         let disproved = self.holdings.floors.among(&progress.keys, |key, floor| {
-            self.holdings.held_by(watch, key).is_some_and(|held| !floor.hides(watch, progress, held.identity()))
+            self.holdings
+                .held_by(watch, key)
+                .is_some_and(|held| !floor.hides(watch, progress, held.identity()))
         });
         self.lift(&disproved, sink);
         Some(Outcome::Listed { is_first })
     }
 
-    pub(super) fn complete(&mut self, changeover: Option<Changeover<W, V>>, sink: &mut impl Sink<V>) -> Outcome {
+    pub(super) fn complete(
+        &mut self,
+        changeover: Option<Changeover<W, V>>,
+        sink: &mut impl Sink<V>,
+    ) -> Outcome {
         changeover.and_then(|mut it| self.advance(&mut it, usize::MAX, sink)).unwrap_or(Outcome::Nothing)
     }
 }

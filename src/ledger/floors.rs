@@ -78,7 +78,11 @@ impl<W, V> Floors<W, V> {
     }
 
     /// As [`Self::keys_where`], of `keys` alone. It goes through whichever are fewer.
-    pub(super) fn among(&self, keys: &Keys, is_wanted: impl Fn(&ObjectKey, &Floor<W, V>) -> bool) -> Vec<ObjectKey> {
+    pub(super) fn among(
+        &self,
+        keys: &Keys,
+        is_wanted: impl Fn(&ObjectKey, &Floor<W, V>) -> bool,
+    ) -> Vec<ObjectKey> {
         if keys.len() > self.by_key.len() {
             return self.keys_where(is_wanted);
         }

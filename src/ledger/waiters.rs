@@ -47,7 +47,8 @@ impl<W: Copy + Hash + Eq, T> Waiters<W, T> {
         T: Waiter<W, V>,
     {
         if self.all.len() >= self.sweep_at {
-            self.to_check.extend(self.all.iter().filter(|(_, (waiter, _))| waiter.has_left()).map(|(id, _)| *id));
+            self.to_check
+                .extend(self.all.iter().filter(|(_, (waiter, _))| waiter.has_left()).map(|(id, _)| *id));
             self.sweep_at = 2 * self.all.len().saturating_sub(self.to_check.len()) + 16;
         }
         self.next_id += 1;
@@ -98,9 +99,13 @@ impl<W: Copy + Hash + Eq, T> Waiters<W, T> {
             let Write { key, version, .. } = waiter.write();
             match ledger.laggard(waiter.write(), |state| waiter.is_too_early(state)) {
                 Some(watch) if !waiter.has_left() => {
-                    let is_ahead = |version: &&ResourceVersion| version.is_orderable() && Some(*version) > reached(watch);
+                    let is_ahead = |version: &&ResourceVersion| {
+                        version.is_orderable() && Some(*version) > reached(watch)
+                    };
                     let filed = version.as_ref().filter(is_ahead).map(|version| (watch, version.rank()));
-                    filed.iter().for_each(|(_, rank)| _ = self.by_laggard.entry(watch).or_default().insert((*rank, id)));
+                    filed.iter().for_each(|(_, rank)| {
+                        _ = self.by_laggard.entry(watch).or_default().insert((*rank, id))
+                    });
                     self.all.insert(id, (waiter, filed));
                 }
                 _ => {

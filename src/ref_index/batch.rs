@@ -88,7 +88,7 @@ where
         let hasher = &self.hasher;
         let rehash = |target: &Target| hasher.hash_one(target);
         let by_owner = routes(writes.iter().map(|write| hasher.hash_one(&write.0)));
-        let by_owner = Vec::from_iter(by_owner.into_iter().map(|(route, at)| (route, (route, &writes[at]))));
+        let by_owner = Vec::from_iter(by_owner.into_iter().map(|(route, at)| (route, (route, at))));
         // The owner, the target and its hash, and whether the edge is gained.
         let mut edges: Vec<((Route, &Owner), u64, Target, bool)> = Vec::new();
         let mut apply = |owner: (Route, _), edit: &Edit<Target>, held: &mut Trie<Target>| match edit {
@@ -118,10 +118,11 @@ where
         };
         let editor = Editor {
             rehash: |group: &Group<Owner, Target>| hasher.hash_one(&group.key),
-            is_for: |(_, write): &(_, &Write<_, _>), group: &Group<Owner, Target>| write.0 == group.key,
-            apply: |&(route, write): &(Route, _), group: Option<Group<Owner, Target>>| {
-                let Write::<Owner, Target>(owner, edit) = write;
-                let mut group = group.unwrap_or_else(|| Group { key: Owner::clone(owner), values: Trie::Empty });
+            is_for: |&(_, at): &(Route, usize), group: &Group<Owner, Target>| writes[at].0 == group.key,
+            apply: |&(route, at): &(Route, usize), group: Option<Group<Owner, Target>>| {
+                let Write(owner, edit) = &writes[at];
+                let mut group =
+                    group.unwrap_or_else(|| Group { key: Owner::clone(owner), values: Trie::Empty });
                 apply((route, owner), edit, &mut group.values);
                 (!group.values.is_empty()).then_some(group)
             },

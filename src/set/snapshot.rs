@@ -135,7 +135,12 @@ impl<T: Hash + Eq, S: BuildHasher> SetSnapshot<T, S> {
         let rehash = |held: &T| self.hasher.hash_one(held);
         let editor = Editor { rehash, is_for: |at: &usize, held: &T| item(*at) == held, apply };
         self.items.edit_all(&routes((0..batch.len()).map(item).map(rehash)), editor);
-        batch.iter().zip(took_effect).filter(|(_, took_effect)| *took_effect).map(|(it, _)| it.clone()).collect()
+        batch
+            .iter()
+            .zip(took_effect)
+            .filter(|(_, took_effect)| *took_effect)
+            .map(|(it, _)| it.clone())
+            .collect()
     }
 
     /// The changes that lead from this snapshot to `newer`, at the cost of

@@ -37,9 +37,14 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
     }
 
     /// The table after `batch` and the changes in order, or `None` if there are none.
-    pub(super) fn applied(&self, batch: &[Write<K, V>]) -> Option<(Self, impl Iterator<Item = RowChange<K, V>> + use<K, V>)> {
+    pub(super) fn applied(
+        &self,
+        batch: &[Write<K, V>],
+    ) -> Option<(Self, impl Iterator<Item = RowChange<K, V>> + use<K, V>)> {
         let (mut next, mut changes, mut postings) = (self.clone(), vec![None; batch.len()], Vec::new());
-        next.edit_rows(batch, &self.routes(batch), &mut changes, |route, posting| postings.push((route, posting)));
+        next.edit_rows(batch, &self.routes(batch), &mut changes, |route, posting| {
+            postings.push((route, posting))
+        });
         next.edit_postings(&postings, &changes);
         changes.iter().any(Option::is_some).then(|| (next, changes.into_iter().flatten()))
     }
@@ -57,7 +62,9 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
             let (key, value) = &batch[*at];
             let new = value.as_ref().map(|value| {
                 terms.clear();
-                self.indexers.iter().for_each(|indexer| (indexer.terms_of)(value, &mut |term| terms.push(term)));
+                self.indexers
+                    .iter()
+                    .for_each(|indexer| (indexer.terms_of)(value, &mut |term| terms.push(term)));
                 // The postings hold the old key, so keeping it keeps one allocation for all.
                 let key = old.as_ref().map_or(key, |old| &old.key);
                 Row::new(key.clone(), value.clone(), &mut terms, old.as_ref())
@@ -82,7 +89,8 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
             let Some(change) = &changes[row.1] else { continue };
             let [old, new] = change.rows().map(|row| row.map_or(&[][..], Row::terms));
             for (terms, others, is_gained) in [(old, new, false), (new, old, true)] {
-                let differing = terms.iter().filter(|term| term.is_posted() && others.binary_search(term).is_err());
+                let differing =
+                    terms.iter().filter(|term| term.is_posted() && others.binary_search(term).is_err());
                 differing.for_each(|&term| post(self.route(&term), Posting { term, row, is_gained }));
             }
         }
@@ -90,7 +98,11 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
 
     pub(super) fn edit_postings(&mut self, postings: &[(Route, Posting)], changes: &Changes<K, V>) {
         let links = postings.iter().filter_map(|(route, Posting { term, row, is_gained })| {
-            Some(Link { key: (*route, term), value: (row.0, changes[row.1].as_ref()?.key()), is_gained: *is_gained })
+            Some(Link {
+                key: (*route, term),
+                value: (row.0, changes[row.1].as_ref()?.key()),
+                is_gained: *is_gained,
+            })
         });
         self.postings.relink(links.collect(), &self.hasher);
     }
@@ -116,7 +128,11 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
         // Both tries have the same shape, and so the same order.
         let links = self.rows.iter().zip(rows.iter()).flat_map(|(old, new)| {
             let gained = new.terms().iter().filter(|term| old.terms().binary_search(term).is_err());
-            gained.map(|term| Link { key: (self.route(term), term), value: (self.route(&new.key), &new.key), is_gained: true })
+            gained.map(|term| Link {
+                key: (self.route(term), term),
+                value: (self.route(&new.key), &new.key),
+                is_gained: true,
+            })
         });
         let mut postings = self.postings.clone();
         postings.relink(links.collect(), &self.hasher);

@@ -90,12 +90,15 @@ impl<K: Hash + Eq + Clone, V: Clone, C: From<RowChange<K, V>>> Staged<K, V, C> {
         } else if let Some(postings) = self.postings.next_slice() {
             self.next.edit_postings(&postings, &self.changes);
         } else if self.parted < dealt {
-            for part in self.changes[self.parted..].chunks_mut(CHANGES_PER_PART).take(2 * SLICE / CHANGES_PER_PART) {
+            for part in
+                self.changes[self.parted..].chunks_mut(CHANGES_PER_PART).take(2 * SLICE / CHANGES_PER_PART)
+            {
                 self.parted += part.len();
                 let part: Arc<[C]> = part.iter_mut().filter_map(Option::take).map(C::from).collect();
                 self.parts.extend((!part.is_empty()).then_some(part));
             }
-        } else if table.feed.swap_in(|current| current.edition == self.base.edition, &self.next, &self.parts) {
+        } else if table.feed.swap_in(|current| current.edition == self.base.edition, &self.next, &self.parts)
+        {
             return true;
         } else {
             *self = Self::new(table, mem::take(&mut self.batch));

@@ -62,7 +62,11 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
     pub(crate) fn edit_all<E>(
         &mut self,
         edits: &[(Route, E)],
-        mut editor: Editor<impl Fn(&T) -> u64, impl Fn(&E, &T) -> bool, impl FnMut(&E, Option<T>) -> Option<T>>,
+        mut editor: Editor<
+            impl Fn(&T) -> u64,
+            impl Fn(&E, &T) -> bool,
+            impl FnMut(&E, Option<T>) -> Option<T>,
+        >,
     ) {
         let mut loose: SmallVec<[Loose<T>; CAPACITY]> = SmallVec::new();
         let Editor { rehash, is_for, apply } = &mut editor;

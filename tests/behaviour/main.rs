@@ -1,6 +1,7 @@
 //! What each structure promises, case by case.
 
 mod collections;
+mod dependencies;
 mod feed;
 mod ledger;
 mod ref_index;

@@ -1,6 +1,7 @@
 //! Each structure against a plain sequential model: on one thread by property tests, and on several
 //! by checking recorded histories for linearizability.
 
+mod batches;
 mod ledgers;
 mod linearizability;
 mod properties;

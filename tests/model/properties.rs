@@ -23,7 +23,7 @@ pub fn seeded() -> ProptestConfig {
 }
 
 /// A full hash; one hash for all; four hashes; hashes that differ only deep in the trie; equal tags.
-fn hashers() -> impl Strategy<Value = Masked> {
+pub fn hashers() -> impl Strategy<Value = Masked> {
     prop::sample::select(vec![u64::MAX, 0, 3, 0xff << 56, u64::MAX >> 8]).prop_map(Masked)
 }
 

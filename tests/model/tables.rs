@@ -138,9 +138,27 @@ enum Read {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Write { table: usize, key: u8, value: Option<u8> },
-    Run { reader: u8, reads: Vec<(usize, Read)>, finishes: bool },
+    Write {
+        table: usize,
+        key: u8,
+        value: Option<u8>,
+    },
+    Run {
+        reader: u8,
+        reads: Vec<(usize, Read)>,
+        finishes: bool,
+    },
     Forget(u8),
+    Request(u8),
+    /// Hands out up to this many readers.
+    HandOut(usize),
+}
+
+/// What the model knows of one dependency.
+#[derive(Default)]
+struct Edge {
+    has_woken: bool,
+    is_unread: bool,
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -151,6 +169,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         5 => write.prop_map(|(table, key, value)| Step::Write { table, key, value }),
         3 => run.prop_map(|(reader, reads, finishes)| Step::Run { reader, reads, finishes }),
         1 => (0..5_u8).prop_map(Step::Forget),
+        1 => (0..5_u8).prop_map(Step::Request),
+        3 => prop::sample::select(vec![1, usize::MAX]).prop_map(Step::HandOut),
     ];
     vec(step, 0..80)
 }
@@ -188,7 +208,7 @@ proptest! {
     }
 
     #[test]
-    fn a_change_names_every_reader_that_it_concerns_and_without_collisions_no_other(
+    fn a_change_wakes_every_reader_that_waits_for_it_and_without_collisions_no_other(
         mask in prop::sample::select(vec![0xff, 0]),
         steps in steps(),
     ) {
@@ -196,9 +216,11 @@ proptest! {
         // Both are read through the first one's index, which the second has yet to get.
         let index = &tables[0].by_bit;
         let mut changes = tables.each_ref().map(|subject| subject.table.subscribe());
-        let (dependencies, mut rows) = (Dependencies::new(), [BTreeMap::new(), BTreeMap::new()]);
-        let mut model: BTreeMap<u8, BTreeSet<(usize, Read)>> = BTreeMap::new();
-        for step in steps {
+        let (mut dependencies, mut rows) = (Dependencies::new(), [BTreeMap::new(), BTreeMap::new()]);
+        let mut model: BTreeMap<u8, BTreeMap<(usize, Read), Edge>> = BTreeMap::new();
+        // Who has yet to be handed out, and who was woken since nobody was due.
+        let (mut owed, mut woken) = (BTreeSet::new(), BTreeSet::new());
+        for step in steps.into_iter().chain([Step::HandOut(usize::MAX)]) {
             match step {
                 Step::Write { table, key, value } => {
                     tables[table].table.apply([(tables[table].key(key), value)]);
@@ -208,19 +230,39 @@ proptest! {
                         Read::Key(wanted) => *wanted == key && !sides.is_empty(),
                         Read::Rows(question) => sides.iter().any(|side| question.holds_for(*side)),
                     };
-                    let concerned = model.iter().filter(|(_, reads)| reads.iter().any(is_touched));
-                    let concerned = BTreeSet::from_iter(concerned.map(|(reader, _)| *reader));
-                    let mut named = BTreeSet::new();
-                    while let Some(event) = changes[table].try_next() {
-                        if let FeedEvent::Change(change) = event {
-                            named.extend(dependencies.readers_of(&change));
+                    for (reader, edges) in &mut model {
+                        for (_, edge) in edges.iter_mut().filter(|(read, edge)| is_touched(read) && !edge.has_woken) {
+                            edge.has_woken = true;
+                            owed.insert(*reader);
                         }
                     }
-                    prop_assert!(named.is_superset(&concerned), "{:?} lacks some of {:?}", named, concerned);
-                    prop_assert!(mask == 0 || named == concerned, "{:?} is more than {:?}", named, concerned);
+                    while let Some(event) = changes[table].try_next() {
+                        if let FeedEvent::Change(change) = event {
+                            dependencies.wake(&change);
+                        }
+                    }
+                }
+                Step::Request(reader) => {
+                    dependencies.request([reader]);
+                    owed.insert(reader);
+                }
+                Step::HandOut(most) => {
+                    woken.extend(owed.clone());
+                    for _ in 0..most {
+                        let Some(reader) = dependencies.next_due() else {
+                            prop_assert!(owed.is_empty(), "{:?} were not woken", owed);
+                            woken.clear();
+                            break;
+                        };
+                        // A collision may have woken it for any of its reads, which it then no longer waits for.
+                        model.entry(reader).or_default().values_mut().for_each(|edge| edge.has_woken |= mask == 0);
+                        prop_assert!(mask == 0 || woken.contains(&reader), "{} was woken for nothing", reader);
+                        owed.remove(&reader);
+                        model.entry(reader).or_default().values_mut().for_each(|edge| edge.is_unread = true);
+                    }
                 }
                 Step::Run { reader, reads, finishes } => {
-                    let run = dependencies.begin(reader);
+                    let run = dependencies.recorder().begin(reader);
                     for (table, read) in &reads {
                         let (subject, rows) = (&tables[*table], &rows[*table]);
                         match read {
@@ -231,11 +273,12 @@ proptest! {
                             }
                         }
                     }
+                    let edges = model.entry(reader).or_default();
+                    edges.extend(reads.into_iter().map(|read| (read, Edge::default())));
                     if finishes {
                         run.finish();
-                        model.remove(&reader);
+                        edges.retain(|_, edge| !edge.is_unread);
                     }
-                    model.entry(reader).or_default().extend(reads);
                 }
                 Step::Forget(reader) => {
                     dependencies.forget(&reader);
@@ -243,7 +286,7 @@ proptest! {
                 }
             }
         }
-        dependencies.retain(|_| false);
-        prop_assert_eq!(dependencies.len(), 0);
+        (0..5).for_each(|reader| dependencies.forget(&reader));
+        prop_assert_eq!(dependencies.edges(), 0);
     }
 }

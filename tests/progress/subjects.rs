@@ -2,8 +2,8 @@
 
 use crate::trap::{Key, TrappedHasher};
 use kube_lockfree_core::{
-    dependency::Dependencies,
-    table::{self, Query, RowChange, Table},
+    dependency::{Dependencies, Recorder},
+    table::{self, Query, Table},
     *,
 };
 use std::{
@@ -94,7 +94,7 @@ impl Subject for Set {
 pub struct Index(RefIndex<Key, Key, TrappedHasher>);
 
 impl Subject for Index {
-    const OPERATIONS: usize = 8;
+    const OPERATIONS: usize = 9;
 
     fn filled() -> Self {
         Self(
@@ -113,6 +113,7 @@ impl Subject for Index {
             4 => _ = self.0.insert(Key(100), Key(0)),
             5 => _ = self.0.remove(&Key(2), &Key(0)),
             6 => drop(self.0.remove_owner(&Key(3))),
+            7 => self.0.apply(RefBatch::from_iter([(Key(4), Key(60)), (Key(200), Key(0))])),
             _ => drop(self.0.remove_target(&Key(1))),
         }
     }
@@ -198,50 +199,36 @@ impl Subject for Rows {
     }
 }
 
-/// Dependencies on a table, with a change of each of its first rows to ask about.
-pub struct Readers(Dependencies<Key>, Rows, Vec<RowChange<Key, Key>>);
-
-impl Readers {
-    fn small_with_parity(&self, parity: u32) -> Query<Key> {
-        self.1.with_parity(parity).filter(Key(2), |limit, value| value.clone().0 < limit.0)
-    }
-}
+/// The readers' side of dependencies. Their owner only looks at the outcome.
+pub struct Readers(Recorder<Key>, Rows, Mutex<Dependencies<Key>>);
 
 impl Subject for Readers {
-    const OPERATIONS: usize = 6;
+    const OPERATIONS: usize = 4;
 
     fn filled() -> Self {
-        let rows = Rows::filled();
-        let mut subscription = rows.0.subscribe();
-        rows.0.apply((0..4).map(|n| (Key(n), Some(Key(n)))));
-        let changes = std::iter::from_fn(|| subscription.try_next()).filter_map(|event| match event {
-            FeedEvent::Change(change) => Some(change),
-            _ => None,
-        });
-        let filled = Self(Dependencies::new(), rows, changes.collect());
-        (0..FULL_LEAF).for_each(|reader| drop(filled.0.begin(Key(reader)).get(&filled.1.0, &Key(3))));
-        filled.0.begin(Key(5)).select(&filled.1.0, &filled.small_with_parity(1));
-        filled
+        let (rows, mut dependencies) = (Rows::filled(), Dependencies::new());
+        let recorder = dependencies.recorder();
+        (0..FULL_LEAF).for_each(|reader| drop(recorder.begin(Key(reader)).get(&rows.0, &Key(3))));
+        dependencies.request([Key(5)]);
+        dependencies.next_due();
+        Self(recorder, rows, Mutex::new(dependencies))
     }
 
     fn perform(&self, operation: usize) {
-        let Self(dependencies, Rows(table, _), changes) = self;
+        let Self(recorder, rows, _) = self;
+        let small_and_even = || rows.with_parity(0).filter(Key(2), |limit, value| value.clone().0 < limit.0);
         match operation {
-            0 => drop(dependencies.begin(Key(100)).get(table, &Key(3))),
-            1 => drop(dependencies.begin(Key(0)).get(table, &Key(3))),
-            2 => drop(dependencies.begin(Key(1)).select(table, &self.small_with_parity(0))),
-            3 => drop(dependencies.readers_of(&changes[1])),
-            4 => dependencies.begin(Key(5)).finish(),
-            _ => dependencies.forget(&Key(6)),
+            0 => drop(recorder.begin(Key(100)).get(&rows.0, &Key(3))),
+            1 => drop(recorder.begin(Key(101)).select(&rows.0, &small_and_even())),
+            2 => recorder.begin(Key(5)).finish(),
+            _ => recorder.begin(Key(6)).forget(),
         }
     }
 
     fn contents(&self) -> BTreeSet<(u32, u32)> {
-        let edges = |change: &RowChange<Key, Key>| {
-            let row = change.key().0;
-            self.0.readers_of(change).into_iter().map(move |reader| (reader.0, row))
-        };
-        self.2.iter().flat_map(edges).collect()
+        let mut dependencies = self.2.lock().unwrap();
+        let edges = dependencies.edges() as u32;
+        dependencies.readers().map(|reader| (reader.0, edges)).collect()
     }
 }
 

@@ -72,7 +72,14 @@ pub(super) struct Intake<K: Watchable> {
 
 impl<K: Watchable> Intake<K> {
     pub(super) fn new(edits: Edits<K>, status: Arc<Status<K>>, transforms: Transforms<K>) -> Self {
-        Self { ledger: Ledger::caching(), transforms, edits, staging: None, status, waiters: Waiters::default() }
+        Self {
+            ledger: Ledger::caching(),
+            transforms,
+            edits,
+            staging: None,
+            status,
+            waiters: Waiters::default(),
+        }
     }
 
     pub(super) fn objects(&self) -> &Objects<K> {
@@ -111,7 +118,12 @@ impl<K: Watchable> Intake<K> {
         for (key, fingerprint, undecodable) in objects {
             let copy = || self.edits.hook.as_mut()?.get(key.as_key_ref()).map(Ok);
             if let Some(object) = undecodable.map(Err).or_else(copy) {
-                self.ledger.record(watch, Record::InitApply(Stored { object, fingerprint }), identity, &mut self.edits);
+                self.ledger.record(
+                    watch,
+                    Record::InitApply(Stored { object, fingerprint }),
+                    identity,
+                    &mut self.edits,
+                );
                 keys.push(key);
             }
             pace.step().await;
@@ -260,7 +272,11 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
 
 impl<K: Watchable> Drop for Intake<K> {
     fn drop(&mut self) {
-        let held = (mem::replace(&mut self.ledger, Ledger::caching()), self.edits.hook.take(), self.objects().snapshot());
+        let held = (
+            mem::replace(&mut self.ledger, Ledger::caching()),
+            self.edits.hook.take(),
+            self.objects().snapshot(),
+        );
         discard(held, self.objects().len());
     }
 }

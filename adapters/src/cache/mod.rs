@@ -192,7 +192,9 @@ impl<K: Watchable> Cache<K> {
 
     /// The keys of the objects, as they are when the iterator is first advanced.
     pub(crate) fn keys(&self) -> impl Iterator<Item = ObjectKey> + Send + use<K> {
-        iter::once(Arc::clone(&self.handle.objects)).flat_map(|objects| objects.snapshot()).map(|(key, _)| key)
+        iter::once(Arc::clone(&self.handle.objects))
+            .flat_map(|objects| objects.snapshot())
+            .map(|(key, _)| key)
     }
 
     pub(crate) fn undecodables(&self) -> &Undecodables {

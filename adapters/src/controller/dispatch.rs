@@ -10,12 +10,7 @@ use crate::{
     observe::export,
     reads::{Inlet, Triggers, Wakeups},
 };
-use futures::{
-    FutureExt, Stream, StreamExt,
-    channel::mpsc,
-    future::BoxFuture,
-    stream,
-};
+use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future::BoxFuture, stream};
 use kube_lockfree_core::ledger::ObjectKey;
 use kube_runtime::reflector::ObjectRef;
 use std::{
@@ -49,7 +44,15 @@ impl<K: Watchable> Dispatcher<K> {
             Ok(())
         };
         sources.push(export::ticks().map(export).boxed());
-        Self { owners, sources, tracked, requests: vec::IntoIter::default(), handled: 0, pause: None, has_stopped: false }
+        Self {
+            owners,
+            sources,
+            tracked,
+            requests: vec::IntoIter::default(),
+            handled: 0,
+            pause: None,
+            has_stopped: false,
+        }
     }
 
     /// Lets each source make objects due.

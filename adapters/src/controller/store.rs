@@ -25,7 +25,12 @@ pub(super) struct StoreHook<K: Watchable> {
 impl<K: Watchable> StoreHook<K> {
     pub(super) fn new(dyntype: K::DynamicType) -> Self {
         let writer = Writer::new(dyntype.clone());
-        Self { store: writer.as_reader(), writer, reference: ObjectRef::new_with("", dyntype), is_active: false }
+        Self {
+            store: writer.as_reader(),
+            writer,
+            reference: ObjectRef::new_with("", dyntype),
+            is_active: false,
+        }
     }
 
     fn point_at(&mut self, key: KeyRef<'_>) {
@@ -46,7 +51,9 @@ impl<K: Watchable> Hook<K> for StoreHook<K> {
 
     fn show(&mut self, object: Arc<K>) -> Arc<K> {
         let key = key_of(&*object).unwrap_or_default();
-        if Arc::strong_count(&object) > 1 && self.look_up(key).is_some_and(|stored| Arc::ptr_eq(&stored, &object)) {
+        if Arc::strong_count(&object) > 1
+            && self.look_up(key).is_some_and(|stored| Arc::ptr_eq(&stored, &object))
+        {
             return object;
         }
         self.point_at(key);

@@ -128,8 +128,9 @@ pub(crate) fn record_of<O, K: Resource>(
     origin: &Arc<str>,
     arrival: impl FnOnce(O) -> Arrival<K>,
 ) -> Result<Record<Arrival<K>>, Error> {
-    let named =
-        |object: O| Some(arrival(object)).filter(|it| !it.key().name.is_empty()).ok_or_else(|| Error::unnamed(origin));
+    let named = |object: O| {
+        Some(arrival(object)).filter(|it| !it.key().name.is_empty()).ok_or_else(|| Error::unnamed(origin))
+    };
     match event {
         Event::Init => Ok(Record::Init),
         Event::InitApply(object) => named(object).map(Record::InitApply),

@@ -60,7 +60,8 @@ impl Attachment {
         let wakeups = Arc::new(Wakeups::new(move || Box::new(owners.keys())));
         let (to_controller, sources) = source::channel("tracked caches", usize::MAX);
         let (caches, has_ended, has_logged_its_end) = Default::default();
-        let attachment = Arc::new(Self { name, wakeups, caches, to_controller, has_ended, has_logged_its_end });
+        let attachment =
+            Arc::new(Self { name, wakeups, caches, to_controller, has_ended, has_logged_its_end });
         (Arc::clone(&attachment), Inlet { sources, attachment })
     }
 
@@ -90,12 +91,18 @@ impl Attachment {
         if !self.caches.insert(cache) {
             return;
         }
-        let triggers = self.wakeups.follow(input.name(), updates, move |wakeups, _, update| wake(wakeups, cache, update));
+        let triggers = self
+            .wakeups
+            .follow(input.name(), updates, move |wakeups, _, update| wake(wakeups, cache, update));
         let (wakeups, caches) = (Arc::clone(&self.wakeups), Arc::clone(&self.caches));
         // The cache was dropped. Its readers may have another to read in its place.
         let end = stream::once(async move {
             caches.remove(&cache);
-            wake_topics(&wakeups, cache, &[true, false].map(|were_answered| Readers::Anywhere { were_answered }));
+            wake_topics(
+                &wakeups,
+                cache,
+                &[true, false].map(|were_answered| Readers::Anywhere { were_answered }),
+            );
             Ok(())
         });
         self.to_controller.send(triggers.chain(end).boxed()).ok();

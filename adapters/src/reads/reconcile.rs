@@ -61,7 +61,9 @@ impl<K: Watchable> Reads<K> {
         name: &str,
     ) -> Result<Option<Arc<Input>>, Error> {
         let key = KeyRef { namespace, name };
-        let get = |topic: Topic| key.candidates().find_map(|key| self.reads.get_under(Some(topic), cache.objects(), &key));
+        let get = |topic: Topic| {
+            key.candidates().find_map(|key| self.reads.get_under(Some(topic), cache.objects(), &key))
+        };
         let (object, _) = self.read(cache, Some(namespace), get).await?;
         cache.check_decodes(key).map(|()| object)
     }

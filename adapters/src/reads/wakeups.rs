@@ -3,10 +3,7 @@
 //! They sit behind a mutex that only the controller's task waits for. Others merely try it: to count the edges,
 //! and to keep the log short while no controller does.
 
-use crate::{
-    cache::Update,
-    error::Error,
-};
+use crate::{cache::Update, error::Error};
 use futures::{Stream, StreamExt, stream::BoxStream};
 use kube_lockfree_core::{
     dependency::{Dependencies, Recorder},

@@ -51,7 +51,7 @@ where
         let sightings = record.map(|record| {
             let (outcome, vanished) = ledger.record(&record);
             let present = match (News::of(outcome), record.into_object()) {
-                (Some(news), Some(Arrival::decoded(object))) => Some(Sighting::of(news, &scope, object)),
+                (Some(news), Some(Arrival::Decoded(object))) => Some(Sighting::of(news, &scope, *object)),
                 _ => None,
             };
             present.into_iter().chain(vanished.into_iter().map(Sighting::vanished))

@@ -77,7 +77,9 @@ impl<K: Watchable> Coverage<K> {
 
     /// The watches that may bring objects of `namespace`.
     pub(crate) fn covering(&self, namespace: &str) -> Vec<(WatchId, Arc<WatchInfo<K>>)> {
-        self.set.read(|set| set.covering(namespace).filter_map(|id| Some((*id, Arc::clone(set.watches.get(id)?)))).collect())
+        self.set.read(|set| {
+            set.covering(namespace).filter_map(|id| Some((*id, Arc::clone(set.watches.get(id)?)))).collect()
+        })
     }
 
     /// The watch, if there is just one and it has neither listed nor failed.

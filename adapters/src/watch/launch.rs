@@ -33,7 +33,12 @@ impl<K: Watchable> Launcher<K> {
         Self { periods, checks: HashMap::new(), answers: SelectAll::new() }
     }
 
-    pub(super) fn launch(&mut self, id: WatchId, info: &Arc<WatchInfo<K>>, stream: Option<Events<K>>) -> Signals<K> {
+    pub(super) fn launch(
+        &mut self,
+        id: WatchId,
+        info: &Arc<WatchInfo<K>>,
+        stream: Option<Events<K>>,
+    ) -> Signals<K> {
         let mut standing = Standing::new(Arc::clone(&info.name), self.periods.staleness_limit);
         if let Some(mut stream) = stream.map(CallersStream::new) {
             return signals(standing, move |standing, cx| stream.drive(standing, cx));

@@ -163,8 +163,7 @@ impl<K: Watchable> OwnWatch<K> {
     /// Requests wait for a list under way, or frequent ones would keep any from finishing.
     fn is_relist_due(&mut self, cx: &mut Context<'_>) -> bool {
         self.run.as_ref().is_some_and(|run| run.is_listed)
-            && (self.info.must_relist.take(cx)
-                || self.relist.fires(cx))
+            && (self.info.must_relist.take(cx) || self.relist.fires(cx))
     }
 
     fn on_event(&mut self, event: Event<Raw>, standing: &mut Standing) -> Step<K> {

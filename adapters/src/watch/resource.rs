@@ -22,7 +22,11 @@ pub(super) struct RawResource<K> {
 impl<K> From<Raw> for RawResource<K> {
     fn from(raw: Raw) -> Self {
         let resource_version = Some(raw.identity().version).filter(|it| !it.is_empty()).map(Into::into);
-        Self { raw, meta: Box::new(ObjectMeta { resource_version, ..ObjectMeta::default() }), kind: PhantomData }
+        Self {
+            raw,
+            meta: Box::new(ObjectMeta { resource_version, ..ObjectMeta::default() }),
+            kind: PhantomData,
+        }
     }
 }
 

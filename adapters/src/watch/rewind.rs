@@ -58,11 +58,13 @@ impl<K: Watchable> RewindCheck<K> {
     pub(super) fn new(period: Duration) -> (Arc<Self>, BoxStream<'static, ()>) {
         let (watches, asker, namespace, newest, answered_at, next_at, timer, request) = Default::default();
         let driver = Waker::noop().clone();
-        let state = State { period, watches, asker, namespace, newest, answered_at, next_at, timer, request, driver };
+        let state =
+            State { period, watches, asker, namespace, newest, answered_at, next_at, timer, request, driver };
         let check = Arc::new(Self(Mutex::new(state)));
         let driven = Arc::downgrade(&check);
-        let answers =
-            stream::poll_fn(move |cx| driven.upgrade().map_or(Poll::Ready(None), |it| it.state().poll(cx).map(Some)));
+        let answers = stream::poll_fn(move |cx| {
+            driven.upgrade().map_or(Poll::Ready(None), |it| it.state().poll(cx).map(Some))
+        });
         (check, answers.boxed())
     }
 
@@ -110,7 +112,10 @@ impl<K: Watchable> RewindCheck<K> {
     /// When the server has been silent for too long, for a watch that itself last heard from it at `heard_at`.
     pub(super) fn overdue_at(&self, heard_at: Instant) -> Option<Instant> {
         let state = self.state();
-        state.answered_at.map_or(heard_at, |at| at.max(heard_at)).checked_add(state.period.saturating_add(PATIENCE))
+        state
+            .answered_at
+            .map_or(heard_at, |at| at.max(heard_at))
+            .checked_add(state.period.saturating_add(PATIENCE))
     }
 }
 
@@ -133,7 +138,8 @@ impl<K: Watchable> State<K> {
             let period = self.period.saturating_sub(self.period.mul_f64(JITTER * fastrand::f64()));
             self.check_within(if answer.is_some() { period } else { period.min(PATIENCE) });
             let Some(revision) = answer else {
-                self.asker = self.asker.and_then(|id| Some(*self.watches.range((Excluded(id), Unbounded)).next()?.0));
+                self.asker =
+                    self.asker.and_then(|id| Some(*self.watches.range((Excluded(id), Unbounded)).next()?.0));
                 continue;
             };
             self.answered_at = Some(Instant::now());
@@ -151,7 +157,9 @@ impl<K: Watchable> State<K> {
         let Some((id, watch)) = chosen.or(self.watches.first_key_value()) else { return };
         let (watch, namespace) = (Arc::clone(watch), self.namespace.clone());
         self.asker = Some(*id);
-        let ask = async move { timeout(PATIENCE, watch.server.as_ref()?.revision(namespace.as_deref())).await.ok()? };
+        let ask = async move {
+            timeout(PATIENCE, watch.server.as_ref()?.revision(namespace.as_deref())).await.ok()?
+        };
         self.request = Some((ask.boxed(), self.newest.clone()));
     }
 }

@@ -12,7 +12,10 @@ use kube::{
     api::ListParams,
     core::{ApiResource, DynamicObject, ObjectList, Request},
 };
-use kube_lockfree_core::{ResourceVersion, Scope, ledger::{Incoming, KeyRef}};
+use kube_lockfree_core::{
+    ResourceVersion, Scope,
+    ledger::{Incoming, KeyRef},
+};
 use kube_runtime::watcher::{self, InitialListStrategy};
 
 /// One watch's view of the API server.
@@ -41,8 +44,10 @@ impl<K: Watchable> Server<K> {
 
     /// The one namespace that the URL or the field selector confines the watch to.
     pub(super) fn namespace(&self) -> Option<&str> {
-        let selected =
-            || self.requirements("metadata.namespace").find_map(|it| it.strip_prefix("==").or(it.strip_prefix('=')));
+        let selected = || {
+            self.requirements("metadata.namespace")
+                .find_map(|it| it.strip_prefix("==").or(it.strip_prefix('=')))
+        };
         self.api.namespace().or_else(selected).filter(|namespace| !namespace.is_empty())
     }
 
@@ -94,7 +99,13 @@ impl<K: Watchable> Server<K> {
         if !key.namespace.is_empty() {
             fields.push(format!("metadata.namespace={}", escape(key.namespace)));
         }
-        Some(self.list_metadata(fields, None).await?.items.first().and_then(|object| object.identity().resource_version()))
+        Some(
+            self.list_metadata(fields, None)
+                .await?
+                .items
+                .first()
+                .and_then(|object| object.identity().resource_version()),
+        )
     }
 
     /// Not through `Api`, which logs an answer that it cannot read. Annotations can hold a Secret's data.

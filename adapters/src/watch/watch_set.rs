@@ -56,7 +56,8 @@ struct Summary {
 
 impl<K: Watchable> WatchSet<K> {
     pub(super) fn new() -> Self {
-        let (watches, in_namespace, cluster_wide, unlisted, failing, lapsed, stopped, summary) = Default::default();
+        let (watches, in_namespace, cluster_wide, unlisted, failing, lapsed, stopped, summary) =
+            Default::default();
         Self { watches, in_namespace, cluster_wide, unlisted, failing, lapsed, stopped, summary }
     }
 
@@ -105,7 +106,9 @@ impl<K: Watchable> WatchSet<K> {
                     count => left_out.insert(namespace.into(), count),
                 };
             }
-            (Some(error), ..) => _ = if step > 0 { blocking.insert(id, error.clone()) } else { blocking.remove(&id) },
+            (Some(error), ..) => {
+                _ = if step > 0 { blocking.insert(id, error.clone()) } else { blocking.remove(&id) }
+            }
         }
     }
 
@@ -128,7 +131,9 @@ impl<K: Watchable> WatchSet<K> {
         let has_any_listed = self.unlisted.len() < self.watches.len() || self.watches.is_empty();
         match &self.stopped {
             Some((error, _)) => Poll::Ready(Err(error.clone())),
-            None if has_any_listed && self.unlisted.len() == self.summary.refused_before_listing => Poll::Ready(Ok(())),
+            None if has_any_listed && self.unlisted.len() == self.summary.refused_before_listing => {
+                Poll::Ready(Ok(()))
+            }
             None => Poll::Pending,
         }
     }

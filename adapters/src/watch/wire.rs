@@ -58,10 +58,7 @@ pub(super) type Unfinished = Arc<AtomicU64>;
 type Frames = StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 
 /// Wraps `client`. This spawns a task, which ends when the result is dropped.
-pub(super) fn observe(
-    client: Client,
-    unfinished: Unfinished,
-) -> (Client, mpsc::Receiver<Traffic>) {
+pub(super) fn observe(client: Client, unfinished: Unfinished) -> (Client, mpsc::Receiver<Traffic>) {
     let (reports, traffic) = mpsc::channel(0);
     let service = tower::service_fn(move |request: Request<Body>| {
         let exchange = Exchange { client: client.clone(), reports: reports.clone(), reported_at: None };
@@ -120,7 +117,8 @@ impl Exchange {
         let list = if is_long { spawn_blocking(read).await? } else { read() };
         let ObjectList { metadata, items, .. } =
             list.map_err(|cause| format!("the answer is not a list: {}", redact::decode_error(&cause)))?;
-        self.report(Traffic::Page(items, metadata.resource_version.as_deref().map(ResourceVersion::new))).await;
+        self.report(Traffic::Page(items, metadata.resource_version.as_deref().map(ResourceVersion::new)))
+            .await;
         Ok(serde_json::to_vec(&serde_json::json!({ "metadata": metadata, "items": [] }))?)
     }
 

@@ -1,121 +1,138 @@
-use crate::{beside, model, model_within};
+use crate::{beside, model};
 use modelled_core::{
     FeedEvent, Subscription,
-    dependency::Dependencies,
+    dependency::{Dependencies, Recorder},
     table::{Index, Query, RowChange, Table, TableSnapshot},
 };
 use std::{iter, sync::Arc};
 
-type Changes = Subscription<TableSnapshot<u8, u8>, RowChange<u8, u8>>;
-
-#[derive(Default)]
 struct World {
     table: Table<u8, u8>,
-    dependencies: Dependencies<&'static str>,
+    recorder: Recorder<&'static str>,
 }
 
 impl World {
-    /// Whom the changes that have arrived concern.
-    fn stale(&self, changes: &mut Changes) -> Vec<&'static str> {
-        let readers = iter::from_fn(|| changes.try_next()).flat_map(|event| match event {
-            FeedEvent::Change(change) => self.dependencies.readers_of(&change),
-            _ => Vec::new(),
-        });
-        readers.collect()
+    fn sees_seven(&self) -> bool {
+        self.recorder.begin("app").get(&self.table, &0) == Some(7)
     }
 
-    fn is_seen_by(&self, reader: &'static str, query: &Query<u8>) -> bool {
-        !self.dependencies.begin(reader).select(&self.table, query).is_empty()
+    fn selects_any(&self, query: &Query<u8>) -> bool {
+        !self.recorder.begin("app").select(&self.table, query).is_empty()
     }
 }
 
-/// A writer, a subscriber and a reader each have a thread. `read` says whether "app" saw the write.
-fn loses_no_update(world: &Arc<World>, read: impl FnOnce(&World) -> bool) {
-    let mut changes = world.table.subscribe();
+struct Owner {
+    dependencies: Dependencies<&'static str>,
+    changes: Subscription<TableSnapshot<u8, u8>, RowChange<u8, u8>>,
+}
+
+impl Owner {
+    fn collect(&mut self) {
+        for event in iter::from_fn(|| self.changes.try_next()) {
+            if let FeedEvent::Change(change) = event {
+                self.dependencies.wake(&change);
+            }
+        }
+    }
+
+    fn hands_out_app(&mut self) -> bool {
+        self.collect();
+        self.dependencies.next_due() == Some("app")
+    }
+}
+
+fn start() -> (Arc<World>, Owner) {
+    let dependencies = Dependencies::new();
+    let world = World { table: Table::new(), recorder: dependencies.recorder() };
+    let changes = world.table.subscribe();
+    (Arc::new(world), Owner { dependencies, changes })
+}
+
+/// A writer, the owner and a reader each have a thread. `read` says whether "app" saw the write.
+fn loses_no_update(world: &Arc<World>, mut owner: Owner, read: impl FnOnce(&World) -> bool) {
     let writer = beside(world, |world| world.table.insert(0, 7));
-    let subscriber = beside(world, move |world| (world.stale(&mut changes), changes));
+    let collector = beside(world, move |_| {
+        owner.collect();
+        owner
+    });
     let is_seen = read(world);
     writer();
-    let (mut stale, mut changes) = subscriber();
-    stale.extend(world.stale(&mut changes));
-    assert!(is_seen || stale.contains(&"app"), "the update was lost");
+    assert!(collector().hands_out_app() || is_seen, "the update was lost");
+}
+
+/// Writes and collects on one thread, while `read` runs on this one.
+fn loses_no_update_of_one_thread(world: &Arc<World>, mut owner: Owner, read: impl FnOnce(&World) -> bool) {
+    let watcher = beside(world, move |world| {
+        world.table.insert(0, 7);
+        owner.hands_out_app()
+    });
+    let is_seen = read(world);
+    assert!(watcher() || is_seen, "the update was lost");
 }
 
 #[test]
 fn a_tracked_get_against_a_write_and_its_subscriber() {
     model(|| {
-        loses_no_update(&Arc::default(), |world| {
-            world.dependencies.begin("app").get(&world.table, &0).is_some()
-        })
+        let (world, owner) = start();
+        loses_no_update(&world, owner, World::sees_seven);
     });
 }
 
 #[test]
-fn a_tracked_query_against_a_write_and_its_subscriber() {
+fn a_tracked_query_against_a_write() {
     model(|| {
-        let world: Arc<World> = Arc::default();
+        let (world, owner) = start();
         let query = Query::all().indexed(&world.table.add_index(|value| [*value]), 7);
-        loses_no_update(&world, |world| world.is_seen_by("app", &query));
-    });
-}
-
-/// Writes and looks up on one thread, while `read` runs on this one.
-fn loses_no_update_of_one_thread(world: &Arc<World>, read: impl FnOnce(&World) -> bool) {
-    let mut changes = world.table.subscribe();
-    let watcher = beside(world, move |world| {
-        world.table.insert(0, 7);
-        world.stale(&mut changes)
-    });
-    let is_seen = read(world);
-    assert!(watcher().contains(&"app") || is_seen, "the update was lost");
-}
-
-#[test]
-fn an_edge_that_another_thread_has_just_registered_serves_as_well() {
-    model_within(2, || {
-        let (world, get) =
-            (Arc::default(), |world: &World| world.dependencies.begin("app").get(&world.table, &0));
-        let other = beside(&world, get);
-        loses_no_update_of_one_thread(&world, |world| get(world).is_some());
-        other();
+        loses_no_update_of_one_thread(&world, owner, |world| world.selects_any(&query));
     });
 }
 
 #[test]
 fn a_query_that_installs_its_index_against_a_write() {
     model(|| {
+        let (world, owner) = start();
         let foreign: Index<u8, u8> = Table::<u8, u8>::new().add_index(|value| [*value]);
         let query = Query::all().indexed(&foreign, 7);
-        loses_no_update_of_one_thread(&Arc::default(), |world| world.is_seen_by("app", &query));
+        loses_no_update_of_one_thread(&world, owner, |world| world.selects_any(&query));
     });
 }
 
 #[test]
-fn a_new_reader_of_a_query_against_its_last_one_leaving() {
+fn merging_a_second_write_against_the_run_that_the_first_one_caused() {
     model(|| {
-        let world: Arc<World> = Arc::default();
-        let mut changes = world.table.subscribe();
-        world.is_seen_by("old", &Query::all());
-        let leaving = beside(&world, |world| world.dependencies.begin("old").finish());
-        world.is_seen_by("new", &Query::all());
-        leaving();
-        world.table.insert(0, 7);
-        assert_eq!(world.stale(&mut changes), ["new"]);
+        let (world, mut owner) = start();
+        world.sees_seven();
+        world.table.insert(0, 1);
+        assert!(owner.hands_out_app());
+        loses_no_update(&world, owner, World::sees_seven);
+    });
+}
+
+#[test]
+fn merging_keeps_a_reader_due_whose_run_has_read_both_values() {
+    model(|| {
+        let (world, owner) = start();
+        world.sees_seven();
+        loses_no_update_of_one_thread(&world, owner, |world| {
+            world.sees_seven();
+            world.recorder.begin("app").finish();
+            false
+        });
     });
 }
 
 #[test]
 fn a_read_against_a_finish_of_the_same_run() {
     model(|| {
-        let world: Arc<World> = Arc::default();
-        let mut changes = world.table.subscribe();
-        world.dependencies.begin("app").get(&world.table, &0);
-        let first = world.dependencies.begin("app");
-        let second = beside(&world, |world| world.dependencies.join("app").get(&world.table, &0));
-        first.finish();
-        second();
+        let (world, mut owner) = start();
+        world.sees_seven();
+        owner.dependencies.request(["app"]);
+        assert!(owner.hands_out_app());
+        let read = beside(&world, World::sees_seven);
+        world.recorder.begin("app").finish();
+        read();
         world.table.insert(0, 7);
-        assert_eq!(world.stale(&mut changes), ["app"]);
+        assert!(owner.hands_out_app());
     });
 }
 
