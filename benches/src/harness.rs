@@ -94,6 +94,21 @@ pub(crate) fn beside(mut background: impl FnMut() + Send, measure: impl FnOnce()
     })
 }
 
+/// Makes each call of `work` begin `period` after the one before, or at once if that took longer.
+pub(crate) fn paced(period: Duration, mut work: impl FnMut() + Send) -> impl FnMut() + Send {
+    move || {
+        let next = Instant::now() + period;
+        work();
+        spin_until(next);
+    }
+}
+
+fn spin_until(deadline: Instant) {
+    while Instant::now() < deadline {
+        spin_loop();
+    }
+}
+
 /// The 99.9th percentile of `operation` in nanoseconds, with `pause` between calls. `prepare` is not timed.
 pub(crate) fn tail<T>(
     samples: usize,
@@ -103,9 +118,7 @@ pub(crate) fn tail<T>(
 ) -> f64 {
     let time = |sample: usize| {
         let (resume, input) = (Instant::now() + pause, prepare(sample));
-        while Instant::now() < resume {
-            spin_loop();
-        }
+        spin_until(resume);
         let started = Instant::now();
         operation(input);
         started.elapsed()

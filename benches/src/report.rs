@@ -4,7 +4,19 @@ use crate::OURS;
 use serde::Serialize;
 
 /// Case, threads, peer and the least ratio that we aim for.
-const TARGETS: [(&str, usize, &str, f64); 13] = [
+const TARGETS: [(&str, usize, &str, f64); 23] = [
+    ("fanout-cpu", 2, "indexed", 1.0),
+    ("first-list-cpu", 2, "indexed", 0.8),
+    ("update-cpu", 2, "indexed", 0.8),
+    ("input-update-cpu", 2, "indexed", 1.2),
+    ("longest-poll", 1, "indexed", 2.0),
+    ("pods-relist-cpu", 2, "reflector", 3.5),
+    ("steady-rss", 2, "indexed", 1.0),
+    ("steady-rss-owns", 2, "indexed", 1.0),
+    ("map-load", 1, "mutex", 1.0),
+    ("map-batch", 1, "mutex", 0.4),
+    ("index-batch", 1, "mutex", 0.7),
+    ("map-churn", 1, "concread", 2.0),
     ("versions-observe", 2, "mutex", 5.0),
     ("versions-observe", 2, "dashmap", 1.2),
     ("versions-observe", 1, "mutex", 0.8),
@@ -16,8 +28,6 @@ const TARGETS: [(&str, usize, &str, f64); 13] = [
     ("index-bytes", 1, "mutex", 1.0),
     ("cache-get", 2, "kube-store", 2.0),
     ("cache-write-tail", 2, "kube-store", 100.0),
-    ("relist-cpu", 2, "stock", 8.0),
-    ("steady-rss", 2, "stock", 1.0),
 ];
 
 /// Each contender's costs in one case at one thread count, round by round. Lower is better.
@@ -52,7 +62,8 @@ impl Ratio {
     }
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
+/// The middle one of `values`, of which there is at least one.
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
@@ -98,13 +109,27 @@ impl Measured {
     }
 
     /// A Markdown row of median costs, in the order of `contenders`.
-    pub fn row(&self, contenders: &[&str]) -> String {
+    fn row(&self, contenders: &[&str]) -> String {
         let cost = |name: &&str| {
             self.of(name).map(|costs| rounded(median(costs.iter().copied()))).unwrap_or_default()
         };
         let costs = Vec::from_iter(contenders.iter().map(cost)).join(" | ");
-        format!("| `{}` | {} | {} | {costs} |", self.case, self.threads, self.unit)
+        format!("| `{}` | {} | {} | {costs} |\n", self.case, self.threads, self.unit)
     }
+}
+
+/// A Markdown table of median costs, with a column for each contender.
+pub fn cost_table(measured: &[Measured]) -> String {
+    let mut contenders: Vec<&str> = Vec::new();
+    for (name, _) in measured.iter().flat_map(|measured| &measured.costs) {
+        contenders.extend((!contenders.contains(name)).then_some(name));
+    }
+    let head = format!(
+        "| case | threads | unit | {} |\n|{}\n",
+        contenders.join(" | "),
+        " --- |".repeat(3 + contenders.len())
+    );
+    head + &measured.iter().map(|measured| measured.row(&contenders)).collect::<String>()
 }
 
 /// A Markdown table of the ratios that have a target.

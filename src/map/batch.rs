@@ -98,6 +98,14 @@ impl<K, V> FromIterator<(K, V)> for Batch<K, V> {
     }
 }
 
+impl<K: Hash + Eq, V, S: BuildHasher + Default> FromIterator<(K, V)> for MapSnapshot<K, V, S> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        let mut map = Self::default();
+        Batch::from_iter(entries).edit(&mut map, false);
+        map
+    }
+}
+
 impl<K, V> fmt::Debug for Batch<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batch").field("writes", &self.0.len()).finish_non_exhaustive()

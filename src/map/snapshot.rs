@@ -1,9 +1,6 @@
 //! A map as a value.
 
-use super::{
-    Batch,
-    change::{Change, Entry},
-};
+use super::change::{Change, Entry};
 use crate::{
     DefaultHashBuilder, Equivalent,
     trie::{self, Trie, public_iterator},
@@ -163,14 +160,6 @@ impl<K: Hash + Eq, V, S: BuildHasher> Extend<(K, V)> for MapSnapshot<K, V, S> {
         for (key, value) in entries {
             self.insert(key, value);
         }
-    }
-}
-
-impl<K: Hash + Eq, V, S: BuildHasher + Default> FromIterator<(K, V)> for MapSnapshot<K, V, S> {
-    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        let mut map = Self::default();
-        Batch::from_iter(entries).edit(&mut map, false);
-        map
     }
 }
 

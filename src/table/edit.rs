@@ -107,16 +107,13 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
         self.postings.relink(links.collect(), &self.hasher);
     }
 
-    /// Swaps values for ones with the same terms.
-    pub(super) fn relocated(&self, values: &[(K, V)]) -> Self {
+    /// Swaps a value for one with the same terms.
+    pub(super) fn relocated(&self, key: &K, value: &V) -> Option<Self> {
+        let (hash, is_it) = (self.hasher.hash_one(key), |row: &Row<K, V>| row.key == *key);
+        let row = self.rows.find(hash, is_it)?.clone().with_value(value.clone());
         let mut next = Self { edition: self.edition + 1, ..self.clone() };
-        let editor = Editor {
-            rehash: |row: &Row<K, V>| self.hasher.hash_one(&row.key),
-            is_for: |at: &usize, row: &Row<K, V>| values[*at].0 == row.key,
-            apply: |at: &usize, row: Option<Row<K, V>>| Some(row?.with_value(values[*at].1.clone())),
-        };
-        next.rows.edit_all(&self.routes(values), editor);
-        next
+        next.rows.replace(hash, is_it, Some(row));
+        Some(next)
     }
 
     pub(super) fn with_index(&self, indexer: &Indexer<V>) -> Self {

@@ -187,10 +187,10 @@ where
         query.lookups.iter().flat_map(|lookup| &lookup.index).for_each(|(indexer, _)| self.install(indexer));
     }
 
-    /// Swaps values for equal ones at other addresses, and tells no subscriber.
+    /// Swaps a value for an equal one at another address, and tells no subscriber.
     #[doc(hidden)]
-    pub fn relocate(&self, values: &[(K, V)]) {
-        self.feed.write(|table| (Some((table.relocated(values), [])), ()));
+    pub fn relocate(&self, key: &K, value: &V) {
+        self.feed.write(|table| (table.relocated(key, value).map(|next| (next, [])), ()));
     }
 
     fn install(&self, indexer: &Indexer<V>) {

@@ -4,6 +4,7 @@ mod control_plane;
 pub mod fake;
 pub mod faults;
 mod fleet;
+pub mod pods;
 mod process;
 mod scenario;
 pub mod simulation;

@@ -150,25 +150,21 @@ impl<K: Watchable> Intake<K> {
         }
     }
 
-    /// Swaps each object for the hook's copy. A commit after each slice keeps the others from being held twice.
+    /// Swaps each object for the hook's copy. One at a time, so that the next copy can reuse its memory.
     async fn activate_hook(&mut self) {
         let Some(hook) = self.edits.hook.as_mut().filter(|hook| !hook.is_active()) else { return };
         if self.staging.take().is_some() {
             hook.discard_staged();
         }
         hook.activate();
-        let keys = Vec::from_iter(self.ledger.keys().cloned());
-        for keys in keys.chunks(SLICE) {
-            let mut copies: Vec<(ObjectKey, Arc<K>)> = Vec::with_capacity(keys.len());
-            for key in keys {
-                self.ledger.relocate(key, |Stored { object, fingerprint }| {
-                    let object = object.map(|object| hook.show(object));
-                    copies.extend(object.iter().map(|copy| (key.clone(), Arc::clone(copy))));
-                    Stored { object, fingerprint }
-                });
-            }
-            self.edits.objects.relocate(&copies);
-            yield_now().await;
+        let mut pace = Pace::default();
+        for key in Vec::from_iter(self.ledger.keys().cloned()) {
+            self.ledger.relocate(&key, |Stored { object, fingerprint }| {
+                let object = object.map(|object| hook.show(object));
+                object.iter().for_each(|copy| self.edits.objects.relocate(&key, copy));
+                Stored { object, fingerprint }
+            });
+            pace.step().await;
         }
     }
 

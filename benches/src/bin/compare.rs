@@ -4,14 +4,27 @@ use anyhow::{Result, bail, ensure};
 use benches::{
     Case, IS_SMOKE_TEST, OURS, Workload,
     cases::{self, growth},
-    cluster, plot,
-    report::{Measured, Ratio, rounded, target_table},
+    cluster,
+    operator::{
+        INDEXED,
+        scenarios::{self, Scenario},
+        sweep,
+    },
+    plot,
+    report::{Measured, Ratio, cost_table, median, rounded, target_table},
 };
-use std::{collections::HashMap, fs, path::Path, process::Command, time::Instant};
+use serde::de::DeserializeOwned;
+use std::{
+    collections::HashMap,
+    fs,
+    path::Path,
+    process::{Command, Stdio},
+    time::Instant,
+};
 
 const ROUNDS: usize = if IS_SMOKE_TEST { 1 } else { 9 };
 const SECONDS_PER_RUN: f64 = if IS_SMOKE_TEST { 0.001 } else { 0.15 };
-const CONTENDERS: [&str; 8] = [OURS, "mutex", "rwlock", "dashmap", "scc", "papaya", "kube-store", "stock"];
+const ROUNDS_OF_A_PROCESS: usize = if IS_SMOKE_TEST { 1 } else { 5 };
 
 /// Finds how many operations fill a run, and warms the workload up on the way.
 fn calibrate(workload: &mut Workload, least: usize, threads: usize) -> usize {
@@ -44,10 +57,33 @@ fn interleave(case: &Case) -> Vec<Measured> {
     case.thread_counts().into_iter().map(measure).collect()
 }
 
-fn footprints() -> Result<HashMap<String, f64>> {
-    let output = Command::new(testbed::sibling("footprint")?).output()?;
-    ensure!(output.status.success(), "footprint failed");
+fn output_of<T: DeserializeOwned>(program: &str, arguments: &[&str]) -> Result<T> {
+    let output =
+        Command::new(testbed::sibling(program)?).args(arguments).stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "{program} {arguments:?} failed");
     Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+fn play(scenario: &Scenario) -> Result<Measured> {
+    let mut measured = Measured::new(scenario.name, scenario.threads, scenario.unit);
+    for name in [OURS, INDEXED].repeat(ROUNDS_OF_A_PROCESS) {
+        measured.add(name, output_of("contender", &["scenario", scenario.name, name])?);
+    }
+    Ok(measured)
+}
+
+fn print_sweep() -> Result<()> {
+    println!("| work | N | CPU ms | at 10 N | growth |\n|{}", " --- |".repeat(5));
+    for (position, dimension) in sweep::ALL.iter().enumerate() {
+        let cost = |size: usize| -> Result<f64> {
+            let run = |_| output_of("contender", &["sweep", &position.to_string(), &size.to_string()]);
+            Ok(median((0..ROUNDS_OF_A_PROCESS.min(3)).map(run).collect::<Result<Vec<f64>>>()?.into_iter()))
+        };
+        let (small, large) = (cost(dimension.size)?, cost(10 * dimension.size)?);
+        let figures = [small, large, large / small].map(rounded).join(" | ");
+        println!("| {} | {} | {figures}× |", dimension.work, dimension.size);
+    }
+    Ok(())
 }
 
 fn print_growth(bytes: &HashMap<String, f64>) {
@@ -83,32 +119,47 @@ fn main() -> Result<()> {
     let is_wanted =
         |case: &str| only.is_empty() || only.iter().any(|prefix| case.starts_with(prefix.as_str()));
 
-    println!(
-        "| case | threads | unit | {} |\n|{}",
-        CONTENDERS.join(" | "),
-        " --- |".repeat(3 + CONTENDERS.len())
-    );
-    let mut ratios = Vec::new();
-    let mut report = |measured: Measured| {
-        println!("{}", measured.row(&CONTENDERS));
-        ratios.extend(measured.ratios());
-    };
-    cases::all().iter().filter(|case| is_wanted(case.name)).flat_map(interleave).for_each(&mut report);
+    let mut of_operators =
+        scenarios::ALL.iter().filter(|it| is_wanted(it.name)).map(play).collect::<Result<Vec<_>>>()?;
+    if is_wanted("heap-left") {
+        let mut measured = Measured::new("heap-left", 2, "MiB");
+        for name in [OURS, INDEXED] {
+            measured.add(name, output_of("footprint", &[name])?);
+        }
+        of_operators.push(measured);
+    }
+    let [needs_apps, needs_pods] =
+        [is_wanted("relist-cpu") || is_wanted("steady-rss"), is_wanted("pods-relist-cpu")];
+    if (needs_apps || needs_pods) && !testbed::ControlPlane::is_available() {
+        println!("SKIPPED the relist and RSS cases: there is no control plane\n");
+    } else {
+        let runtime = tokio::runtime::Runtime::new()?;
+        if needs_apps {
+            of_operators.extend(runtime.block_on(cluster::apps())?);
+        }
+        if needs_pods {
+            of_operators.extend(runtime.block_on(cluster::pods())?);
+        }
+    }
+    println!("{}", cost_table(&of_operators));
 
-    let bytes = (is_wanted("index-bytes") || is_wanted("growth")).then(footprints).transpose()?;
+    let mut of_structures =
+        Vec::from_iter(cases::all().iter().filter(|case| is_wanted(case.name)).flat_map(interleave));
+    let needs_bytes = is_wanted("index-bytes") || is_wanted("growth");
+    let bytes: Option<HashMap<String, f64>> = needs_bytes.then(|| output_of("footprint", &[])).transpose()?;
     if let Some(bytes) = &bytes {
         let mut measured = Measured::new("index-bytes", 1, "bytes");
-        CONTENDERS[..3].iter().for_each(|name| measured.add(name, bytes[*name]));
-        report(measured);
+        [OURS, "mutex", "rwlock", "rwlock-shared"].iter().for_each(|name| measured.add(name, bytes[*name]));
+        of_structures.push(measured);
     }
-    let needs_cluster = is_wanted("relist-cpu") || is_wanted("steady-rss");
-    let has_cluster = needs_cluster && testbed::ControlPlane::is_available();
-    if has_cluster {
-        tokio::runtime::Runtime::new()?.block_on(cluster::measure())?.into_iter().for_each(&mut report);
-    } else if needs_cluster {
-        println!("\nSKIPPED relist-cpu and steady-rss: there is no control plane");
+    println!("{}", cost_table(&of_structures));
+
+    let ratios = Vec::from_iter(of_operators.iter().chain(&of_structures).flat_map(Measured::ratios));
+    if is_wanted("sweep") {
+        print_sweep()?;
+    } else {
+        ensure!(!ratios.is_empty(), "nothing was measured: a case's name must begin with one of {only:?}");
     }
-    ensure!(!ratios.is_empty(), "nothing was measured: a case's name must begin with one of {only:?}");
     bytes.iter().filter(|_| is_wanted("growth")).for_each(print_growth);
 
     let summary = if IS_SMOKE_TEST {

@@ -1,10 +1,13 @@
 //! Prints memory figures as JSON. It is a program of its own because counting slows the allocator.
+//!
+//! With a contender's name, it prints the MiB of heap which that operator keeps once all its objects are deleted.
 
 use benches::{
     OURS,
     cases::{growth, index::Pool},
     keys::Key,
-    peers::{Index, LockedIndex, Mutex, RwLock},
+    operator::scenarios,
+    peers::{Index, LockedIndex, Mutex, RwLock, Shared},
     scaled,
 };
 use kube_lockfree::RefIndex;
@@ -17,15 +20,24 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 /// glibc's header and rounding, so that many small allocations do not look cheaper than they are.
 const BYTES_PER_ALLOCATION: usize = 16;
 
+fn live_bytes() -> f64 {
+    let stats = ALLOCATOR.stats();
+    (stats.bytes_allocated - stats.bytes_deallocated
+        + (stats.allocations - stats.deallocations) * BYTES_PER_ALLOCATION) as f64
+}
+
 fn growth_in_bytes(fill: &mut dyn FnMut()) -> f64 {
-    let live = || {
-        let stats = ALLOCATOR.stats();
-        stats.bytes_allocated - stats.bytes_deallocated
-            + (stats.allocations - stats.deallocations) * BYTES_PER_ALLOCATION
-    };
-    let before = live();
+    let before = live_bytes();
     fill();
-    (live() - before) as f64
+    live_bytes() - before
+}
+
+fn mib_left_by(contender: &str) -> f64 {
+    let mut marks: Vec<f64> = Vec::new();
+    scenarios::runtime(2)
+        .unwrap()
+        .block_on(scenarios::delete_all(contender, scaled(200_000), || marks.push(live_bytes())));
+    (marks[1] - marks[0]) / f64::from(1 << 20)
 }
 
 fn bytes_per_edge<I: Index>() -> f64 {
@@ -35,10 +47,14 @@ fn bytes_per_edge<I: Index>() -> f64 {
 }
 
 fn main() {
+    if let Some(contender) = std::env::args().nth(1) {
+        return println!("{}", mib_left_by(&contender));
+    }
     let mut figures = BTreeMap::from([
         (OURS.to_owned(), bytes_per_edge::<RefIndex<Key, Key>>()),
         ("mutex".to_owned(), bytes_per_edge::<Mutex<LockedIndex>>()),
         ("rwlock".to_owned(), bytes_per_edge::<RwLock<LockedIndex>>()),
+        ("rwlock-shared".to_owned(), bytes_per_edge::<RwLock<LockedIndex<Shared>>>()),
     ]);
     for (name, subject) in growth::SUBJECTS {
         for size in growth::SIZES {

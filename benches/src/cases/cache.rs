@@ -2,7 +2,7 @@
 
 use crate::{
     Workload,
-    harness::{Tickets, beside, tail},
+    harness::{Tickets, beside, paced, tail},
     keys,
     peers::Store,
     scaled,
@@ -12,6 +12,8 @@ use kube::{core::ObjectMeta, runtime::reflector::ObjectRef};
 use std::{hint::black_box, time::Duration};
 
 const OBJECTS: usize = scaled(100_000);
+/// Every contender can keep this rate, so that none spares its readers by writing slowly.
+const WRITE_PERIOD: Duration = Duration::from_micros(25);
 const WRITE_PAUSE: Duration = Duration::from_micros(100);
 
 /// Every object in turn, in a scattered order, again and again with later versions.
@@ -54,7 +56,9 @@ pub(super) fn get<S: Store>() -> Workload {
         (loaded::<S>(), references(), Tickets::default());
     Box::new(move |operations, threads| {
         let read = |ticket: usize| drop(black_box(store.get(&references[ticket % OBJECTS]).unwrap()));
-        beside(|| write(next_edit()), || tickets.run(threads - 1, operations, |batch| batch.for_each(read)))
+        beside(paced(WRITE_PERIOD, || write(next_edit())), || {
+            tickets.run(threads - 1, operations, |batch| batch.for_each(read))
+        })
     })
 }
 
@@ -69,9 +73,8 @@ pub(super) fn read_tail<S: Store>() -> Workload {
     let ((store, mut write, mut next_edit), references) = (loaded::<S>(), references());
     Box::new(move |samples, _| {
         let read = |reference| drop(black_box(store.get(reference)));
-        beside(
-            || write(next_edit()),
-            || tail(samples, Duration::ZERO, |sample| &references[sample % OBJECTS], read),
-        )
+        beside(paced(WRITE_PERIOD, || write(next_edit())), || {
+            tail(samples, Duration::ZERO, |sample| &references[sample % OBJECTS], read)
+        })
     })
 }

@@ -54,10 +54,15 @@ impl Pool {
         index
     }
 
-    pub(super) fn set(&self, index: &impl Index, owner: usize, is_flipped: bool) -> bool {
+    fn edges(&self, owner: usize, is_flipped: bool) -> (Key, [Key; 3]) {
         let targets =
             targets_of(owner, is_flipped).map(|at| Key::clone(&self.targets[at % self.targets.len()]));
-        index.set(Key::clone(&self.owners[owner]), targets)
+        (Key::clone(&self.owners[owner]), targets)
+    }
+
+    pub(super) fn set(&self, index: &impl Index, owner: usize, is_flipped: bool) -> bool {
+        let (owner, targets) = self.edges(owner, is_flipped);
+        index.set(owner, targets)
     }
 
     pub(super) fn walk(&self, index: &impl Index, target: usize) -> usize {
@@ -91,6 +96,19 @@ pub(super) fn mix<I: Index>() -> Workload {
 
 pub(super) fn write<I: Index>() -> Workload {
     mixing::<I>(0, 100)
+}
+
+/// Each operation changes a target of a hundredth of 100,000 owners, in one step.
+pub(super) fn batch<I: Index>() -> Workload {
+    const MANY: usize = 10 * OWNERS;
+    const BATCH: usize = MANY / 100;
+    let (pool, mut tickets) = (Pool::new(MANY), Tickets::default());
+    let index: I = pool.load();
+    Box::new(move |operations, threads| {
+        let edges = |at: usize| pool.edges(at * 7919 % MANY, (at / MANY).is_multiple_of(2));
+        let write = |ticket: usize| index.set_all((ticket * BATCH..).take(BATCH).map(edges));
+        tickets.run(threads, operations, |batch| batch.for_each(write))
+    })
 }
 
 /// Every owner refers to target 0, and the writer keeps taking one off it and putting it back.

@@ -11,6 +11,7 @@ use kube_lockfree::SnapshotMap;
 use std::hint::black_box;
 
 const ENTRIES: usize = scaled(100_000);
+const BATCH: usize = ENTRIES / 100;
 const CHANGES_IN_A_DIFF: usize = 10;
 
 pub(super) struct Names(Vec<[String; 2]>);
@@ -61,15 +62,20 @@ pub(super) fn churn<T: Table<usize>>() -> Workload {
 /// Each operation builds a whole map, and drops it.
 pub(super) fn load<T: Table<usize>>() -> Workload {
     let names = Names::new(ENTRIES);
-    repeating(move || names.fill::<T>(ENTRIES))
+    repeating(move || {
+        let table = T::default();
+        table.put_all((0..ENTRIES).map(|at| (names.at(at), at)));
+        table
+    })
 }
 
-pub(super) fn load_as_batch() -> Workload {
-    let names = Names::new(ENTRIES);
-    repeating(move || {
-        let map: SnapshotMap<Joined, usize> = SnapshotMap::new();
-        map.apply((0..ENTRIES).map(|at| (names.at(at).into(), at)).collect());
-        map
+/// Each operation gives a hundredth of the entries new values, in one step.
+pub(super) fn batch<T: Table<usize>>() -> Workload {
+    let (names, mut tickets) = (Names::new(ENTRIES), Tickets::default());
+    let table: T = names.fill(ENTRIES);
+    Box::new(move |operations, threads| {
+        let entries = |ticket: usize| (ticket * BATCH..).take(BATCH).map(|at| (names.at(at * 7919), at));
+        tickets.run(threads, operations, |batch| batch.for_each(|ticket| table.put_all(entries(ticket))))
     })
 }
 

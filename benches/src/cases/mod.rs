@@ -39,14 +39,27 @@ macro_rules! stores {
         with_tables!(
             cache::$workload,
             TableStore,
-            [(OURS, cache::$workload::<OurCache>), ("kube-store", cache::$workload::<KubeStore>)]
+            [
+                (OURS, cache::$workload::<OurCache>),
+                ("kube-store", cache::$workload::<KubeStore>),
+                ("concread", cache::$workload::<TableStore<Concread<_>>>),
+                ("imbl", cache::$workload::<TableStore<Imbl<_>>>)
+            ]
         )
     };
 }
 
 macro_rules! tables {
     ($workload:ident) => {
-        with_tables!(map::$workload, Bare, [(OURS, map::$workload::<SnapshotMap<Joined, usize>>)])
+        with_tables!(
+            map::$workload,
+            Bare,
+            [
+                (OURS, map::$workload::<SnapshotMap<Joined, usize>>),
+                ("concread", map::$workload::<Concread<usize>>),
+                ("imbl", map::$workload::<Imbl<usize>>)
+            ]
+        )
     };
 }
 
@@ -56,6 +69,7 @@ macro_rules! indexes {
             (OURS, index::$workload::<RefIndex<Key, Key>>),
             ("mutex", index::$workload::<Mutex<LockedIndex>>),
             ("rwlock", index::$workload::<RwLock<LockedIndex>>),
+            ("rwlock-shared", index::$workload::<RwLock<LockedIndex<Shared>>>),
         ]
     };
 }
@@ -68,12 +82,14 @@ pub fn all() -> Vec<Case> {
         case("versions-observe", ANY, 1, with_tables!(versions::in_table, Bare, [(OURS, versions::ours)])),
         case("index-mix", ANY, 1, indexes!(mix)),
         case("index-write", ANY, 1, indexes!(write)),
+        case("index-batch", 1..2, 1, indexes!(batch)),
         case("index-hot", BESIDE_A_WRITER, 1, indexes!(hot)),
         case("cache-get", BESIDE_A_WRITER, 1, stores!(get)),
         case("cache-write-tail", 2..3, scaled(3000), stores!(write_tail)),
         case("cache-read-tail", 2..3, scaled(200_000), stores!(read_tail)),
         case("map-churn", ANY, 1, tables!(churn)),
-        case("map-load", 1..2, 1, with_tables!(map::load, Bare, [(OURS, map::load_as_batch)])),
+        case("map-load", 1..2, 1, tables!(load)),
+        case("map-batch", 1..2, 1, tables!(batch)),
         case("map-snapshot", 1..2, 1, vec![(OURS, map::snapshot), ("mutex", map::locked_snapshot)]),
         case("map-diff", 1..2, 1, vec![(OURS, map::diff), ("mutex", map::locked_diff)]),
     ]

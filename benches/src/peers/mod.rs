@@ -1,11 +1,13 @@
-//! What we are measured against. Every peer uses our default hasher.
+//! What we are measured against. Every peer that takes a hasher gets our default one.
 
 mod index;
 mod locks;
+mod snapshots;
 mod stores;
 mod tables;
 
-pub use index::{Index, LockedIndex};
+pub use index::{Index, LockedIndex, Shared};
 pub use locks::{Lock, Mutex, RwLock};
+pub use snapshots::{Concread, Imbl};
 pub use stores::{KubeStore, OurCache, Store, TableStore};
 pub use tables::{Dash, Locked, Papaya, Scc, Table};

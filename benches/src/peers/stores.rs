@@ -2,7 +2,7 @@
 
 use super::Table;
 use crate::keys::Parts;
-use futures::channel::mpsc;
+use futures::{FutureExt, StreamExt, channel::mpsc};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::{
     reflector::{self, ObjectRef},
@@ -28,7 +28,7 @@ fn has_labels(object: &ConfigMap) -> bool {
     object.metadata.labels.is_some()
 }
 
-/// The whole [`Cache`], indexes and task included, with a commit for each write.
+/// The whole [`Cache`], with its indexes, its task and a subscriber, and a commit for each write.
 #[derive(Debug)]
 pub struct OurCache(Cache<ConfigMap>);
 
@@ -37,7 +37,7 @@ impl Store for OurCache {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let (watch, events) = mpsc::unbounded();
         let cache = runtime.block_on(async { Cache::builder().stream(events).build() });
-        let reader = cache.clone();
+        let (reader, mut subscriber) = (cache.clone(), cache.subscribe());
         let write = move |object: ConfigMap| {
             let before = cache.stats().events;
             watch.unbounded_send(Ok(Event::Apply(object))).unwrap();
@@ -47,6 +47,7 @@ impl Store for OurCache {
                     tokio::task::yield_now().await;
                 }
             });
+            while subscriber.next().now_or_never().flatten().is_some() {}
         };
         (Self(reader), Box::new(write))
     }

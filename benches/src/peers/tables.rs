@@ -19,6 +19,10 @@ pub trait Table<V>: Default + Send + Sync + 'static {
     fn look<R>(&self, key: Parts<'_>, read: impl FnOnce(&V) -> R) -> Option<R>;
     /// Sets one value.
     fn put(&self, key: Parts<'_>, value: V);
+    /// Sets many values, in one step if it can.
+    fn put_all<'a>(&self, entries: impl Iterator<Item = (Parts<'a>, V)> + Clone) {
+        entries.for_each(|(key, value)| self.put(key, value));
+    }
     /// Removes one value.
     fn delete(&self, key: Parts<'_>);
     /// Looks at every value, in whatever way disturbs writers least.
@@ -37,6 +41,10 @@ macro_rules! locked_table {
             fn put(&self, key: Parts<'_>, value: V) {
                 let key = key.into();
                 drop(self.writing(|map| map.insert(key, value)));
+            }
+
+            fn put_all<'a>(&self, entries: impl Iterator<Item = (Parts<'a>, V)> + Clone) {
+                self.writing(|map| map.extend(entries.map(|(key, value)| (key.into(), value))));
             }
 
             fn delete(&self, key: Parts<'_>) {
@@ -116,6 +124,10 @@ impl<V: Clone + Send + Sync + 'static> Table<V> for SnapshotMap<Joined, V> {
 
     fn put(&self, key: Parts<'_>, value: V) {
         self.insert(key.into(), value);
+    }
+
+    fn put_all<'a>(&self, entries: impl Iterator<Item = (Parts<'a>, V)> + Clone) {
+        self.apply(entries.map(|(key, value)| (key.into(), value)).collect());
     }
 
     fn delete(&self, key: Parts<'_>) {
