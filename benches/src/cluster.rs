@@ -4,7 +4,7 @@ use crate::{IS_SMOKE_TEST, OURS, operator::INDEXED, report::Measured, scaled};
 use anyhow::Result;
 use std::time::Duration;
 use testbed::{ControlPlane, Process, Scenario, Size, built_example, eventually, pods, sibling};
-use tokio::time::sleep;
+use tokio::{runtime::Runtime, time::sleep};
 
 const ROUNDS: usize = if IS_SMOKE_TEST { 1 } else { 3 };
 const IDLE: Duration = Duration::from_millis(if IS_SMOKE_TEST { 300 } else { 2000 });
@@ -56,7 +56,16 @@ impl Frozen {
 }
 
 /// The operator on a fleet whose every App has its status.
-pub async fn apps() -> Result<Vec<Measured>> {
+pub fn apps() -> Result<Vec<Measured>> {
+    Runtime::new()?.block_on(measure_apps())
+}
+
+/// A cache of 10,000 Pods beside kube's reflector, with no controller.
+pub fn pods() -> Result<Vec<Measured>> {
+    Runtime::new()?.block_on(measure_pods())
+}
+
+async fn measure_apps() -> Result<Vec<Measured>> {
     let size = if IS_SMOKE_TEST { Size { namespaces: 2, apps: 50 } } else { Size::FULL };
     let scenario = Scenario::start(&built_example("operator")?, size).await?;
     scenario.settle().await?;
@@ -81,8 +90,7 @@ pub async fn apps() -> Result<Vec<Measured>> {
     Ok(measured.into_iter().chain([owning]).collect())
 }
 
-/// A cache of 10,000 Pods beside kube's reflector, with no controller.
-pub async fn pods() -> Result<Vec<Measured>> {
+async fn measure_pods() -> Result<Vec<Measured>> {
     let plane = ControlPlane::start("")?;
     pods::seed(&plane.client("admin").await?, scaled(10_000)).await?;
     let cases = [("pods-relist-cpu", "ms"), ("pods-steady-rss", "MiB"), ("pods-relist-peak", "× rest")];

@@ -1,5 +1,5 @@
-use kube_lockfree_core::{Observation::*, ledger::*};
-use std::{collections::BTreeMap, rc::Rc};
+use kube_lockfree_core::{Observation::*, ResourceVersion, ledger::*};
+use std::{cell::Cell, collections::BTreeMap, rc::Rc};
 
 /// A name, a version and a fingerprint.
 #[derive(Clone)]
@@ -150,4 +150,41 @@ fn past_the_limit_the_oldest_floor_goes() {
     }
     (0..2).for_each(|name| _ = harness.record(1, Record::Apply(object(name, 10, None))));
     assert_eq!([harness.version("0"), harness.version("1")], [Some("10"), None]);
+}
+
+/// Counts how often it is looked at.
+struct Counting<'a>(Write<u8>, &'a Cell<usize>);
+
+impl Waiter<u8, Object> for Counting<'_> {
+    fn write(&self) -> &Write<u8> {
+        self.1.update(|looks| looks + 1);
+        &self.0
+    }
+
+    fn is_too_early(&self, _: &Object) -> bool {
+        false
+    }
+
+    fn has_left(&self) -> bool {
+        false
+    }
+}
+
+#[test]
+fn an_event_looks_at_none_of_ten_thousand_who_wait_for_other_writes() {
+    let (mut harness, looks, mut waiters) = (Harness::new(), Cell::new(0), Waiters::default());
+    for name in 0..10_000 {
+        let (key, version) = (object(name, 0, None).key().into(), Some(ResourceVersion::new("500")));
+        waiters.add(Counting(Write { key, version, answers: Vec::new() }, &looks));
+    }
+    let mut released_by = |event: Object| {
+        waiters.on_event(0, event.key());
+        harness.record(0, Record::Apply(event));
+        waiters.release(&harness.ledger).len()
+    };
+    assert_eq!(released_by(object("other", 1, None)), 0);
+    looks.set(0);
+    assert_eq!((2..100).map(|version| released_by(object("other", version, None))).sum::<usize>(), 0);
+    assert_eq!(looks.get(), 0);
+    assert_eq!(released_by(object(7, 500, None)), 1);
 }

@@ -82,6 +82,9 @@ impl<K: Watchable> Dispatcher<K> {
         let due = Vec::from_iter(iter::from_fn(|| dependencies.next_due()).take(SLICE));
         wakeups.count_edges(&mut dependencies);
         drop(dependencies);
+        if !due.is_empty() {
+            tracing::trace!(source = %self.owners.name(), requests = due.len(), "dispatch");
+        }
         self.handled += due.len();
         self.requests = resolve(&self.owners, &due).into_iter();
     }

@@ -1,6 +1,7 @@
 //! Faults that a real server cannot be made to show, from a fake one on paused time.
 
 mod bad_objects;
+mod costs;
 mod health;
 mod lists;
 #[cfg(feature = "metrics")]

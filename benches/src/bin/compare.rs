@@ -133,12 +133,11 @@ fn main() -> Result<()> {
     if (needs_apps || needs_pods) && !testbed::ControlPlane::is_available() {
         println!("SKIPPED the relist and RSS cases: there is no control plane\n");
     } else {
-        let runtime = tokio::runtime::Runtime::new()?;
         if needs_apps {
-            of_operators.extend(runtime.block_on(cluster::apps())?);
+            of_operators.extend(cluster::apps()?);
         }
         if needs_pods {
-            of_operators.extend(runtime.block_on(cluster::pods())?);
+            of_operators.extend(cluster::pods()?);
         }
     }
     println!("{}", cost_table(&of_operators));

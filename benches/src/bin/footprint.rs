@@ -32,14 +32,6 @@ fn growth_in_bytes(fill: &mut dyn FnMut()) -> f64 {
     live_bytes() - before
 }
 
-fn mib_left_by(contender: &str) -> f64 {
-    let mut marks: Vec<f64> = Vec::new();
-    scenarios::runtime(2)
-        .unwrap()
-        .block_on(scenarios::delete_all(contender, scaled(200_000), || marks.push(live_bytes())));
-    (marks[1] - marks[0]) / f64::from(1 << 20)
-}
-
 fn bytes_per_edge<I: Index>() -> f64 {
     let owners = scaled(100_000);
     let (pool, mut index) = (Pool::new(owners), None::<I>);
@@ -48,7 +40,7 @@ fn bytes_per_edge<I: Index>() -> f64 {
 
 fn main() {
     if let Some(contender) = std::env::args().nth(1) {
-        return println!("{}", mib_left_by(&contender));
+        return println!("{}", scenarios::heap_left(contender.leak(), live_bytes) / f64::from(1 << 20));
     }
     let mut figures = BTreeMap::from([
         (OURS.to_owned(), bytes_per_edge::<RefIndex<Key, Key>>()),

@@ -42,7 +42,7 @@ macro_rules! stores {
             [
                 (OURS, cache::$workload::<OurCache>),
                 ("kube-store", cache::$workload::<KubeStore>),
-                ("concread", cache::$workload::<TableStore<Concread<_>>>),
+                
                 ("imbl", cache::$workload::<TableStore<Imbl<_>>>)
             ]
         )

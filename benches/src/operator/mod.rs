@@ -3,6 +3,7 @@
 //! Each App reads the Secrets and ConfigMaps that it names. Pods are followed too, but no App names one.
 
 mod indexed;
+pub mod live;
 mod playback;
 pub mod scenarios;
 mod stage;
@@ -81,7 +82,7 @@ async fn read_all<K: Watchable>(
 }
 
 /// A running operator.
-pub struct Operator {
+struct Operator {
     inputs: Inputs,
     on_reconcile: Box<dyn Fn(u64) + Send + Sync>,
 }
@@ -90,7 +91,7 @@ impl Operator {
     /// Starts `contender`. `on_reconcile` gets the newest version among an App and all that it read.
     ///
     /// With `owns`, a ConfigMap's owners are reconciled when it changes.
-    pub async fn start(
+    async fn start(
         contender: &str,
         client: &Client,
         owns: bool,
@@ -131,12 +132,6 @@ impl Operator {
             Inputs::Indexed(.., pods) => pods.get(namespace, name),
         };
         pod.map(|pod| version_of(&*pod))
-    }
-}
-
-impl std::fmt::Debug for Operator {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Operator").finish_non_exhaustive()
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 use testbed::pods;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 
 const APPS: usize = scaled(100_000);
 const SECRETS: usize = scaled(1000);
@@ -26,8 +26,14 @@ pub struct Scenario {
     pub threads: usize,
     /// That of its result.
     pub unit: &'static str,
-    /// Takes the contender's name.
-    pub run: fn(&str) -> BoxFuture<'_, f64>,
+    run: fn(&'static str) -> BoxFuture<'static, f64>,
+}
+
+impl Scenario {
+    /// Runs it for a contender.
+    pub fn measure(&self, contender: &'static str) -> f64 {
+        run(self.threads, (self.run)(contender))
+    }
 }
 
 /// Every scenario, in the order of the reports.
@@ -41,16 +47,27 @@ pub const ALL: [Scenario; 6] = [
     Scenario { name: "first-list-cpu", threads: 2, unit: "ms", run: |it| first_list(it, APPS).boxed() },
     Scenario { name: "update-cpu", threads: 2, unit: "µs", run: |it| updates(it, APPS, APPS).boxed() },
     Scenario {
-        name: "lone-update-cpu", threads: 2, unit: "µs", run: |it| updates(it, APPS / 10, 1).boxed()
+        name: "lone-update-cpu", threads: 2, unit: "µs", run: |it| updates(it, APPS / 50, 1).boxed()
     },
     Scenario { name: "input-update-cpu", threads: 2, unit: "µs", run: |it| pod_updates(it).boxed() },
     Scenario { name: "longest-poll", threads: 1, unit: "ms", run: |it| longest_poll(it).boxed() },
 ];
 
-/// A `current_thread` runtime for one thread.
-pub fn runtime(threads: usize) -> std::io::Result<Runtime> {
+/// Runs `work` as a task. The runtime is left as it is, as freeing an operator can take longer than measuring it.
+pub(super) fn run<T: Send + 'static>(threads: usize, work: BoxFuture<'static, T>) -> T {
     let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    builder.worker_threads(threads).enable_all().build()
+    let runtime = Box::leak(Box::new(builder.worker_threads(threads).enable_all().build().unwrap()));
+    runtime.block_on(runtime.spawn(work)).unwrap()
+}
+
+/// The bytes that a contender keeps once 200,000 Apps and their Secrets are deleted.
+pub fn heap_left(contender: &'static str, live_bytes: fn() -> f64) -> f64 {
+    let delete = async move {
+        let mut marks: Vec<f64> = Vec::new();
+        delete_all(contender, 2 * APPS, || marks.push(live_bytes())).await;
+        marks[1] - marks[0]
+    };
+    run(2, delete.boxed())
 }
 
 /// A burst of edits of one Secret, until each of its readers has seen the last.
@@ -132,13 +149,14 @@ async fn longest_poll(contender: &str) -> f64 {
         .server
         .fill("apps", MANY, |number| app(number, 1 + u64::from(number % 10 == 0), [number % SECRETS]));
     tokio::spawn(probe(Arc::clone(&longest)));
-    stage.until_seen(2, MANY / 10, stage.server.expire("apps")).await;
+    stage.server.expire("apps").await;
+    until(|| stage.server.watches("apps") > 0).await;
     until_idle().await;
     longest.load(Relaxed) as f64 / 1e3
 }
 
 /// Deletes `apps` Apps and the Secret that each reads. `mark` is called before the operator starts, and at the end.
-pub async fn delete_all(contender: &str, apps: usize, mut mark: impl FnMut() + Send) -> f64 {
+pub(super) async fn delete_all(contender: &str, apps: usize, mut mark: impl FnMut() + Send) -> f64 {
     let stage = Stage::with(apps, apps);
     let versions = || (0..apps).zip(2..);
     let mut of_apps = events("DELETED", versions().map(|(number, version)| app(number, version, [number])));

@@ -2,7 +2,7 @@
 
 use super::{
     App,
-    scenarios::{delete_all, fanout, first_list},
+    scenarios::{delete_all, fanout, first_list, run},
     stage::{Stage, app, cpu_of, events, secret, until},
 };
 use crate::{OURS, scaled};
@@ -28,8 +28,14 @@ pub struct Dimension {
     pub work: &'static str,
     /// The smaller `N`. The other is ten times as large.
     pub size: usize,
-    /// Gives CPU milliseconds.
-    pub run: fn(usize) -> BoxFuture<'static, f64>,
+    run: fn(usize) -> BoxFuture<'static, f64>,
+}
+
+impl Dimension {
+    /// The CPU milliseconds of the work at this size.
+    pub fn measure(&self, size: usize) -> f64 {
+        run(2, (self.run)(size))
+    }
 }
 
 const fn dimension(work: &'static str, size: usize, run: fn(usize) -> BoxFuture<'static, f64>) -> Dimension {

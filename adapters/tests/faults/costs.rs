@@ -1,0 +1,182 @@
+//! What bursts, large lists and many watches cost, in counts.
+
+use crate::*;
+use kube::{Resource, core::ObjectMeta};
+use serde::{Deserialize, Deserializer};
+use std::{cell::Cell, collections::BTreeSet};
+use support::idle;
+use testbed::fake::{Answer, Verb};
+use tokio::task::yield_now;
+
+/// More than one slice of requests.
+const READERS: usize = 700;
+
+async fn readers_of(cache: &Cache<ConfigMap>, namespace: &'static str, count: usize) -> Readers {
+    let names = Vec::from_iter((0..count).map(|number| format!("reader{number}")));
+    let mut plans = Vec::from_iter(names.iter().map(|name| (name.as_str(), Read::Get(namespace, "hot"))));
+    plans.push(("bystander", Read::Get("ns", "calm")));
+    let readers = Readers::start(cache, &plans).await;
+    assert_eq!(readers.after(2).await.len(), count + 1);
+    readers
+}
+
+/// The size of each slice of requests that kube's scheduler was given.
+fn slices(log: &Log) -> Vec<usize> {
+    let size = |line: &String| line.split_once(" requests=")?.1.parse().ok();
+    log.lines_with("dispatch").iter().filter_map(size).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_of_edits_asks_for_each_reader_once_and_in_slices() {
+    let (server, cache) = cached(&["ns/hot"]).await;
+    let (readers, log) = (readers_of(&cache, "ns", READERS).await, Log::start());
+    (1..=200).for_each(|edit| drop(server.put("ns/hot", good(&edit.to_string()))));
+    let outcomes = readers.after(2).await;
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.ends_with(" 200")).count(), READERS);
+    assert_eq!(slices(&log), [256, 256, READERS - 512]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_input_that_never_rests_starves_neither_its_readers_nor_anybody_else() {
+    let (server, cache) = cached(&["ns/hot"]).await;
+    let (readers, mut reconciled) = (readers_of(&cache, "ns", READERS).await, BTreeSet::new());
+    for edit in 0..40 {
+        server.put("ns/hot", good(&edit.to_string()));
+        if edit == 20 {
+            server.put("ns/calm", good(""));
+        }
+        yield_now().await;
+        let outcomes = mem::take(&mut *readers.outcomes.lock().unwrap());
+        reconciled.extend(outcomes.iter().map(|outcome| outcome.split(' ').next().unwrap().to_owned()));
+    }
+    assert_eq!(reconciled.len(), READERS + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn watches_that_come_and_go_run_no_reader_of_a_refused_namespace() {
+    let server = server_with(&[]);
+    server.answer(|it| if it.namespace() == Some("refused") { Answer::Status(403) } else { Answer::Serve });
+    let cache = Cache::watch(within(&server, "ns"), Config::default());
+    cache.add_watch(within(&server, "refused"), Config::default());
+    let readers = readers_of(&cache, "refused", 10).await;
+    for number in 0..10 {
+        let watch = cache.add_watch(within(&server, &format!("other{number}")), Config::default());
+        pass(1).await;
+        cache.remove_watch(watch);
+    }
+    assert_eq!(readers.after(2).await, NOTHING);
+}
+
+#[tokio::test(start_paused = true)]
+async fn idle_watches_share_one_cheap_rewind_check_which_finds_a_restore_for_all() {
+    let server = server_with(&["ns0/a", "ns49/a"]);
+    let (backup, cache) = (server.back_up(), Cache::<ConfigMap>::builder().build());
+    (0..50).for_each(|number| _ = cache.add_watch(within(&server, &format!("ns{number}")), Config::default()));
+    pass(1).await;
+    server.put("ns0/later", good(""));
+    server.put("ns49/later", good(""));
+    pass(600).await;
+    let checks = server.requests(Verb::Probe);
+    assert!((20..=24).contains(&checks.len()), "{} checks", checks.len());
+    assert!(checks.iter().all(|check| check.parameter("fieldSelector").starts_with("metadata.name=")));
+    let periods = BTreeSet::from_iter(checks.windows(2).map(|pair| pair[1].at - pair[0].at));
+    assert!(periods.len() > 10, "no jitter: {periods:?}");
+    assert_eq!(server.requests(Verb::List).len(), 50);
+
+    server.restore(backup);
+    within_seconds(40, "both are gone", || names(cache.snapshot()) == ["a", "a"]).await;
+}
+
+thread_local! {
+    static DECODED: Cell<usize> = const { Cell::new(0) };
+    /// Objects that this thread has decoded, cloned, indexed or freed.
+    static HANDLED: Cell<usize> = const { Cell::new(0) };
+}
+
+fn handle() {
+    HANDLED.set(HANDLED.get() + 1);
+}
+
+#[derive(Debug, Resource)]
+#[resource(inherit = ConfigMap)]
+struct Counted {
+    metadata: ObjectMeta,
+}
+
+impl<'de> Deserialize<'de> for Counted {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        DECODED.set(DECODED.get() + 1);
+        handle();
+        Ok(Self { metadata: ConfigMap::deserialize(deserializer)?.metadata })
+    }
+}
+
+impl Clone for Counted {
+    fn clone(&self) -> Self {
+        handle();
+        Self { metadata: self.metadata.clone() }
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        handle();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_relist_and_a_second_watch_decode_only_what_has_changed() {
+    let server = server_with(&["ns/a", "ns/b", "ns/c"]);
+    let cache: Cache<Counted> = Cache::watch(Api::all(server.client()), Config::default());
+    let decoded = async || {
+        pass(3).await;
+        DECODED.take()
+    };
+    assert_eq!(decoded().await, 3);
+    cache.relist();
+    cache.add_watch(Api::namespaced(server.client(), "ns"), Config::default());
+    assert_eq!(decoded().await, 0);
+    server.put("ns/a", good("second"));
+    assert_eq!(decoded().await, 1);
+    server.alter("ns/b", |object| object["data"]["value"] = "defaulted".into());
+    cache.relist();
+    assert_eq!(decoded().await, 1);
+    assert_eq!(server.requests(Verb::List).len(), 5);
+}
+
+/// The most that is handled between two turns of this task, until `is_done`.
+async fn most_handled_in_one_turn(is_done: impl Fn() -> bool) -> usize {
+    let mut most = 0;
+    while !is_done() {
+        yield_now().await;
+        most = HANDLED.take().max(most);
+    }
+    most
+}
+
+#[tokio::test]
+async fn no_poll_handles_more_than_a_slice_of_a_large_list() {
+    const OBJECTS: usize = 12_000;
+    let paths = Vec::from_iter((0..OBJECTS).map(|number| format!("ns/{number}")));
+    let paths = Vec::from_iter(paths.iter().map(String::as_str));
+    for waits_for_an_input in [false, true] {
+        let (server, in_one_page) = (server_with(&paths), Config { page_size: None, ..Config::default() });
+        let cache: Cache<Counted> = Cache::watch(Api::all(server.client()), in_one_page);
+        let _index = cache.add_index(|_| [handle()]);
+        let input = waits_for_an_input.then(|| everywhere(&server_with(&[])).build());
+        let builder = input.iter().fold(cache.controller(), |builder, input| builder.waits_for(input));
+        let (running, reconciled) = (Running::of(builder.build(), idle), Cell::new(0));
+        let of_the_list = most_handled_in_one_turn(|| {
+            reconciled.update(|count| count + running.take().len());
+            reconciled.get() >= OBJECTS
+        });
+        let of_the_list = of_the_list.await;
+
+        server.each_watch(|watch| watch.hold(true));
+        server.delete(&paths);
+        cache.relist();
+        let of_the_relist = most_handled_in_one_turn(|| cache.stats().relists == 1 && cache.stats().subscriber_lag == 0).await;
+        assert!(of_the_list < OBJECTS / 2, "{of_the_list} in a list");
+        assert!(of_the_relist < OBJECTS / 2, "{of_the_relist} in a relist");
+    }
+}
