@@ -2,7 +2,7 @@
 
 use crate::{
     Equivalent,
-    trie::{Editor, Route, Trie},
+    trie::{Editor, Route, Trie, prefetch_key},
 };
 use std::hash::{BuildHasher, Hash};
 
@@ -11,6 +11,14 @@ use std::hash::{BuildHasher, Hash};
 pub(crate) struct Group<K, V> {
     pub(crate) key: K,
     pub(crate) values: Trie<V>,
+}
+
+impl<K: Hash, V> Group<K, V> {
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        prefetch_key(&self.key);
+        self.values.prefetch();
+    }
 }
 
 /// One edit of a batch: a value that a key gains, and did not have, or loses.
@@ -63,6 +71,7 @@ impl<K: Hash + Eq + Clone, V: Hash + Eq + Clone> MultiMap<K, V> {
             let mut group = group.unwrap_or_else(|| Group { key: K::clone(key), values: Trie::Empty });
             let editor = Editor {
                 rehash: |value: &V| hasher.hash_one(value),
+                prefetch: prefetch_key,
                 is_for: |link: &&Link<'_, K, V>, value: &V| link.value.1 == value,
                 apply: |link: &&Link<'_, K, V>, _| link.is_gained.then(|| link.value.1.clone()),
             };
@@ -71,6 +80,7 @@ impl<K: Hash + Eq + Clone, V: Hash + Eq + Clone> MultiMap<K, V> {
         };
         let editor = Editor {
             rehash: |group: &Group<K, V>| hasher.hash_one(&group.key),
+            prefetch: Group::prefetch,
             is_for: |(key, _): &(&K, _), group: &Group<K, V>| **key == group.key,
             apply,
         };
@@ -92,6 +102,7 @@ impl<K: Hash + Eq + Clone, V: Hash + Eq + Clone> MultiMap<K, V> {
 
     pub(crate) fn edit(&mut self, key: &K, hasher: &impl BuildHasher, edit: impl FnOnce(&mut Trie<V>)) {
         let hash = hasher.hash_one(key);
+        self.0.prefetch_path(hash, Group::prefetch);
         let old = self.0.find(hash, |group| group.key == *key);
         let mut values = old.map_or(Trie::Empty, |group| group.values.clone());
         edit(&mut values);

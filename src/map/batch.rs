@@ -1,11 +1,14 @@
 //! Several writes to a map, held as data so that any thread can finish them.
 
-use super::{Change, MapSnapshot, change::Entry};
-use crate::trie::{Editor, routes};
+use super::{Change, MapSnapshot, change::{Entry, prefetch_entry}};
+use crate::trie::{Editor, prefetch, routes};
 use std::{
     fmt,
     hash::{BuildHasher, Hash},
 };
+
+/// Writes are made in the order of their hashes, so they are fetched this many ahead.
+const LOOKAHEAD: usize = 16;
 
 /// Writes that [`SnapshotMap::apply`](crate::SnapshotMap::apply) makes in order, as one step.
 #[must_use = "a batch does nothing until it is applied"]
@@ -54,7 +57,13 @@ impl<K, V> Batch<K, V> {
     {
         let mut changes: Vec<Option<Change<K, V>>> = vec![None; if wants_changes { self.0.len() } else { 0 }];
         let mut has_changed = false;
+        let routes = routes(self.0.iter().map(|write| hasher.hash_one(write.key())));
+        let mut upcoming = routes.windows(LOOKAHEAD);
         let apply = |at: &usize, old: Option<Entry<K, V>>| {
+            if let Some(upcoming) = upcoming.next() {
+                prefetch(&self.0[upcoming[LOOKAHEAD - 1].1]);
+                prefetch(self.0[upcoming[LOOKAHEAD / 2].1].key());
+            }
             let new = match &self.0[*at] {
                 Write::Insert(entry) => Some(entry),
                 Write::Remove(_) => None,
@@ -70,10 +79,11 @@ impl<K, V> Batch<K, V> {
         };
         let editor = Editor {
             rehash: |entry: &Entry<K, V>| hasher.hash_one(&entry.0),
+            prefetch: prefetch_entry,
             is_for: |at: &usize, entry: &Entry<K, V>| *self.0[*at].key() == entry.0,
             apply,
         };
-        entries.edit_all(&routes(self.0.iter().map(|write| hasher.hash_one(write.key()))), editor);
+        entries.edit_all(&routes, editor);
         has_changed.then(|| changes.into_iter().flatten())
     }
 }

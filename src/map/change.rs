@@ -1,9 +1,15 @@
 //! One key's step from an old value to a new one.
 
+use crate::trie::prefetch;
 use std::fmt;
 
 /// Behind a pointer, so that copying a leaf or recording a change clones no key or value.
 pub(super) type Entry<K, V> = triomphe::Arc<(K, V)>;
+
+#[inline]
+pub(super) fn prefetch_entry<K, V>(entry: &Entry<K, V>) {
+    prefetch(&**entry);
+}
 
 /// An entry that was added, replaced or removed. `Debug` shows the key but no value.
 pub struct Change<K, V> {

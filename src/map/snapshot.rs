@@ -1,6 +1,6 @@
 //! A map as a value.
 
-use super::change::{Change, Entry};
+use super::change::{Change, Entry, prefetch_entry};
 use crate::{
     DefaultHashBuilder, Equivalent,
     trie::{self, Trie, public_iterator},
@@ -113,6 +113,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> MapSnapshot<K, V, S> {
 
     pub(super) fn put(&mut self, new: Entry<K, V>) -> Change<K, V> {
         let hash = self.hasher.hash_one(&new.0);
+        self.entries.prefetch_path(hash, prefetch_entry);
         let old = self.entries.find(hash, |entry| entry.0 == new.0).cloned();
         match &old {
             Some(old) => self.entries.replace(hash, |entry| Entry::ptr_eq(entry, old), Some(new.clone())),
@@ -123,6 +124,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> MapSnapshot<K, V, S> {
 
     pub(super) fn take<Q: Hash + Equivalent<K> + ?Sized>(&mut self, key: &Q) -> Option<Change<K, V>> {
         let hash = self.hasher.hash_one(key);
+        self.entries.prefetch_path(hash, prefetch_entry);
         let old = self.entries.find(hash, |entry| key.equivalent(&entry.0))?.clone();
         self.entries.replace(hash, |entry| Entry::ptr_eq(entry, &old), None);
         Some(Change::removed(old))

@@ -118,6 +118,7 @@ where
         };
         let editor = Editor {
             rehash: |group: &Group<Owner, Target>| hasher.hash_one(&group.key),
+            prefetch: Group::prefetch,
             is_for: |&(_, at): &(Route, usize), group: &Group<Owner, Target>| writes[at].0 == group.key,
             apply: |&(route, at): &(Route, usize), group: Option<Group<Owner, Target>>| {
                 let Write(owner, edit) = &writes[at];

@@ -2,7 +2,7 @@
 
 use crate::{
     DefaultHashBuilder, Equivalent,
-    trie::{self, Editor, Trie, public_iterator, routes},
+    trie::{self, Editor, Trie, prefetch_key, public_iterator, routes},
 };
 use std::{
     convert::identity,
@@ -133,7 +133,7 @@ impl<T: Hash + Eq, S: BuildHasher> SetSnapshot<T, S> {
             is_insert.then(|| held.unwrap_or_else(|| item(*at).clone()))
         };
         let rehash = |held: &T| self.hasher.hash_one(held);
-        let editor = Editor { rehash, is_for: |at: &usize, held: &T| item(*at) == held, apply };
+        let editor = Editor { rehash, prefetch: prefetch_key, is_for: |at: &usize, held: &T| item(*at) == held, apply };
         self.items.edit_all(&routes((0..batch.len()).map(item).map(rehash)), editor);
         batch
             .iter()

@@ -79,6 +79,7 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
         };
         let editor = Editor {
             rehash: |row: &Row<K, V>| self.hasher.hash_one(&row.key),
+            prefetch: Row::prefetch,
             is_for: |at: &usize, row: &Row<K, V>| batch[*at].0 == row.key,
             apply,
         };

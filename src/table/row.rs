@@ -1,7 +1,8 @@
 //! A table's rows, and their changes.
 
 use super::term::{Term, TermSpace};
-use std::fmt;
+use crate::trie::{prefetch, prefetch_key};
+use std::{fmt, hash::Hash};
 use triomphe::ThinArc;
 
 /// Inline in its leaf, which spares each lookup a cache miss.
@@ -28,6 +29,15 @@ impl<K, V> Row<K, V> {
     /// `value` must have the same terms.
     pub(super) fn with_value(self, value: V) -> Self {
         Self { value, ..self }
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self)
+    where
+        K: Hash,
+    {
+        prefetch_key(&self.key);
+        self.terms.iter().for_each(|terms| prefetch(&terms.header.header));
     }
 
     pub(crate) fn terms(&self) -> &[Term] {

@@ -3,7 +3,7 @@
 //! The edits are sorted by their route through the trie, so those of one subtree lie together. Each node on the
 //! way is then copied at most once, and an empty subtree is built from its leaves up.
 
-use super::{BITS, Branch, NARROW, PATH_BITS, Trie, leaf};
+use super::{BITS, Branch, NARROW, PATH_BITS, Trie, leaf, prefetch::MOST_PATHS};
 use smallvec::SmallVec;
 use triomphe::Arc;
 
@@ -41,9 +41,11 @@ pub(crate) fn routes(hashes: impl Iterator<Item = u64>) -> Vec<(Route, usize)> {
 }
 
 /// What a batch's edits `E` mean for items `T`.
-pub(crate) struct Editor<Rehash, IsFor, Apply> {
+pub(crate) struct Editor<Rehash, Prefetch, IsFor, Apply> {
     /// The hash of an item.
     pub(crate) rehash: Rehash,
+    /// Fetches what cloning an item will touch.
+    pub(crate) prefetch: Prefetch,
     /// Whether an edit is for an item.
     pub(crate) is_for: IsFor,
     /// Takes an edit and its item, if there is one, and gives the item to keep.
@@ -64,12 +66,13 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
         edits: &[(Route, E)],
         mut editor: Editor<
             impl Fn(&T) -> u64,
+            impl Fn(&T),
             impl Fn(&E, &T) -> bool,
             impl FnMut(&E, Option<T>) -> Option<T>,
         >,
     ) {
         let mut loose: SmallVec<[Loose<T>; CAPACITY]> = SmallVec::new();
-        let Editor { rehash, is_for, apply } = &mut editor;
+        let Editor { rehash, prefetch, is_for, apply } = &mut editor;
         let mut edit_leaf = |leaf: &mut Self, shift: u32, edits: &[(Route, E)]| {
             // The old leaf goes before the edits, so that they find unshared what only it held.
             if let Self::Leaf(old) = std::mem::replace(leaf, Self::Empty) {
@@ -89,7 +92,7 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
             };
         };
         if !edits.is_empty() {
-            self.edit_at(0, edits, rehash, &mut edit_leaf);
+            self.edit_at(0, edits, rehash, Some(prefetch), &mut edit_leaf);
         }
     }
 
@@ -98,8 +101,12 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
         shift: u32,
         edits: &[(Route, E)],
         rehash: &impl Fn(&T) -> u64,
+        mut prefetch: Option<&impl Fn(&T)>,
         edit_leaf: &mut impl FnMut(&mut Self, u32, &[(Route, E)]),
     ) {
+        if let Some(prefetch) = prefetch.take_if(|_| edits.len() <= MOST_PATHS && !self.is_empty()) {
+            self.prefetch_paths(shift, edits.iter().map(|(route, _)| route.hash()), prefetch);
+        }
         let outgrows_a_twig = edits.len() > NARROW * CAPACITY && edits[0].0 != edits[edits.len() - 1].0;
         if outgrows_a_twig && !matches!(self, Self::Branch(_)) {
             *self = Self::widened(shift, self.hashed(rehash));
@@ -109,7 +116,7 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
             Self::Empty | Self::Leaf(_) => return edit_leaf(self, shift, edits),
             Self::Branch(branch) => {
                 Arc::make_mut(branch).edit_children(shift, edits, |child, edits| {
-                    child.edit_at(below, edits, rehash, edit_leaf);
+                    child.edit_at(below, edits, rehash, prefetch, edit_leaf);
                 });
             }
             Self::Twig(twig) => {

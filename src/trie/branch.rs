@@ -1,7 +1,6 @@
 //! A trie's inner node.
 
 use super::Trie;
-use std::hint::black_box;
 
 /// The bits of a hash that each level uses up.
 pub(super) const BITS: u32 = 4;
@@ -40,8 +39,13 @@ impl<T, const CAPACITY: usize, const WIDTH: usize> Branch<T, CAPACITY, WIDTH> {
 
 impl<T, const CAPACITY: usize, const WIDTH: usize> Clone for Branch<T, CAPACITY, WIDTH> {
     fn clone(&self) -> Self {
-        // Plain loads miss the cache all at once, where the atomic increments would miss one by one.
-        black_box(self.children.iter().map(Trie::len).sum::<usize>());
+        self.children.iter().for_each(Trie::prefetch);
         Self { len: self.len, children: self.children.clone() }
+    }
+}
+
+impl<T, const CAPACITY: usize, const WIDTH: usize> Drop for Branch<T, CAPACITY, WIDTH> {
+    fn drop(&mut self) {
+        self.children.iter().for_each(Trie::prefetch);
     }
 }

@@ -49,9 +49,14 @@ impl<T, const CAPACITY: usize> Leaf<T, CAPACITY> {
         None
     }
 
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        prefetch_index(self.0.header.header.as_slice(), 0);
+    }
+
     /// Fetches a typical leaf's items beside its tags, where waiting for the tags would miss twice in a row.
     #[inline]
-    fn prefetch_items(&self) {
+    pub(super) fn prefetch_items(&self) {
         let lines = (size_of::<T>() * CAPACITY * 2 / 3 / CACHE_LINE).min(MOST_LINES_FETCHED);
         (1..=lines).for_each(|line| {
             prefetch_index(self.items(), (line * CACHE_LINE - CACHE_LINE / 2) / size_of::<T>())

@@ -9,11 +9,13 @@ mod build;
 mod distinct;
 mod iter;
 mod leaf;
+mod prefetch;
 mod unshared;
 
 pub(crate) use batch::{Editor, Route, routes};
 pub(crate) use distinct::{Distinct, distinct};
 pub(crate) use iter::{IntoIter, Iter, public_iterator};
+pub(crate) use prefetch::{prefetch, prefetch_key};
 
 use branch::{BITS, Branch, NARROW, WIDE, child_index};
 use leaf::{Draft, Leaf};
