@@ -49,6 +49,13 @@ impl<K: Hash + Eq, V> SmallMap<K, V> {
         }
     }
 
+    pub(crate) fn get(&self, key: &K) -> Option<&V> {
+        match self {
+            Self::Listed(entries) => entries.iter().find_map(|(held, value)| (held == key).then_some(value)),
+            Self::Hashed(entries) => entries.get(key),
+        }
+    }
+
     /// Returns the value that `key` had.
     pub(crate) fn insert(&mut self, key: K, value: V) -> Option<V> {
         let entries = match self {
@@ -136,17 +143,13 @@ impl<K: Hash + Eq, V: Hash + Eq> Groups<K, V> {
         self.0.entry(key).or_default().insert(value, ()).is_none()
     }
 
-    /// Says whether the key had values, and has none now.
-    pub(crate) fn remove(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized), value: &V) -> bool {
-        let Some(values) = self.0.get_mut(key) else { return false };
+    pub(crate) fn remove(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized), value: &V) {
+        let Some(values) = self.0.get_mut(key) else { return };
         values.remove(value);
-        values.len() == 0 && self.take(key).is_some()
-    }
-
-    pub(crate) fn take(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) -> Option<SmallVec<[V; 2]>> {
-        let values = self.0.remove(key)?;
-        self.0.trim();
-        Some(values.into_keys())
+        if values.len() == 0 {
+            self.0.remove(key);
+            self.0.trim();
+        }
     }
 }
 

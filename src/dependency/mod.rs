@@ -51,7 +51,8 @@ use due::{Due, Moment};
 use log::{Entry, Log};
 use std::{fmt, hash::Hash, sync::Arc, task::Waker};
 use subject::{Subject, key_term};
-use waiting::{Terms, Waiting};
+use hashbrown::hash_map;
+use waiting::{Cohort, Terms, Waiting};
 
 #[derive(Default)]
 struct Reader {
@@ -63,6 +64,8 @@ struct Reader {
 struct Edge {
     is_unread: bool,
     is_topic: bool,
+    /// Spares a reader that still waits from being looked up among the subject's many.
+    cohort: Cohort,
 }
 
 /// Knows what each reader `R` has read from any number of [`Table`](crate::table::Table)s, and which
@@ -227,13 +230,16 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
         for (reader, entry) in self.log.take() {
             match entry {
                 Entry::Read(subject, topic) => {
-                    let edges = &mut self.readers.entry(reader.clone()).or_default().edges;
+                    let mut known = match self.readers.entry(reader) {
+                        hash_map::Entry::Occupied(known) => known,
+                        hash_map::Entry::Vacant(new) => new.insert_entry(Reader::default()),
+                    };
                     for subject in [subject].into_iter().chain(topic.map(Subject::Topic)) {
                         let is_topic = matches!(subject, Subject::Topic(_));
-                        let old = edges.insert(subject.term(), Edge { is_unread: false, is_topic });
-                        self.edges = self.edges + usize::from(!is_topic)
-                            - usize::from(old.is_some_and(|it| !it.is_topic));
-                        self.waiting.add(reader.clone(), &subject);
+                        let old = known.get().edges.get(&subject.term());
+                        self.edges = self.edges + usize::from(!is_topic) - usize::from(old.is_some_and(|it| !it.is_topic));
+                        let cohort = self.waiting.add(known.key(), old.map(|edge| edge.cohort), &subject);
+                        known.get_mut().edges.insert(subject.term(), Edge { is_unread: false, is_topic, cohort });
                     }
                 }
                 Entry::Finished => self.drop_edges(&reader, |edge| edge.is_unread),

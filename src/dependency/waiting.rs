@@ -2,13 +2,16 @@
 
 use super::subject::{Subject, TrackedQuery, key_term, rows_term, unindexed_rows_term};
 use crate::{
-    plain::{Groups, Map, Trim},
+    plain::{Groups, Map, SmallMap, Trim},
     table::{Query, RowChange, Term, TermSpace},
 };
 use smallvec::SmallVec;
 use std::{hash::Hash, sync::Arc};
 
 pub(super) type Terms = SmallVec<[Term; 4]>;
+
+/// Tells the readers that wait on a subject from those that it has woken before.
+pub(super) type Cohort = u64;
 
 /// A query or topic, which a change finds by other terms than its own.
 #[derive(Default)]
@@ -20,7 +23,9 @@ struct Filed {
 
 /// A query or topic is filed for as long as a reader waits on it.
 pub(super) struct Waiting<R> {
-    readers: Groups<Term, R>,
+    /// No set is empty.
+    readers: Map<Term, (Cohort, SmallMap<R>)>,
+    last_cohort: Cohort,
     filed: Map<Term, Filed>,
     /// From the terms of rows to the queries that their changes are tested against.
     queries: Groups<Term, Term>,
@@ -33,18 +38,26 @@ pub(super) struct Waiting<R> {
 impl<R> Waiting<R> {
     pub(super) fn new() -> Self {
         let (readers, filed, queries, topics) = Default::default();
-        Self { readers, filed, queries, topics, filings: 0 }
+        Self { readers, last_cohort: 0, filed, queries, topics, filings: 0 }
     }
 }
 
-impl<R: Hash + Eq> Waiting<R> {
+impl<R: Hash + Eq + Clone> Waiting<R> {
     pub(super) fn filings(&self) -> usize {
         self.filings
     }
 
-    pub(super) fn add(&mut self, reader: R, subject: &Subject) {
+    /// Makes `reader` wait, unless it does: `joined` is what this returned for it before.
+    pub(super) fn add(&mut self, reader: &R, joined: Option<Cohort>, subject: &Subject) -> Cohort {
         let term = subject.term();
-        self.readers.insert(term, reader);
+        let (cohort, readers) = self.readers.entry(term).or_insert_with(|| {
+            self.last_cohort += 1;
+            (self.last_cohort, SmallMap::default())
+        });
+        let cohort = *cohort;
+        if joined != Some(cohort) {
+            readers.insert(reader.clone(), ());
+        }
         match subject {
             Subject::Key(_) => {}
             Subject::Topic(topic) => {
@@ -65,19 +78,23 @@ impl<R: Hash + Eq> Waiting<R> {
                 }
             }
         }
+        cohort
     }
 
     pub(super) fn remove(&mut self, reader: &R, subject: Term) {
-        if self.readers.remove(&subject, reader) {
-            self.unfile(subject);
+        let Some((_, readers)) = self.readers.get_mut(&subject) else { return };
+        readers.remove(reader);
+        if readers.len() == 0 {
+            self.take(subject);
         }
     }
 
     /// Takes all of a subject's readers out.
     pub(super) fn take(&mut self, subject: Term) -> Option<SmallVec<[R; 2]>> {
-        let readers = self.readers.take(&subject)?;
+        let (_, readers) = self.readers.remove(&subject)?;
+        self.readers.trim();
         self.unfile(subject);
-        Some(readers)
+        Some(readers.into_keys())
     }
 
     fn unfile(&mut self, subject: Term) {
@@ -85,7 +102,7 @@ impl<R: Hash + Eq> Waiting<R> {
         self.filed.trim();
         let is_topic = queries.is_empty();
         let index = if is_topic { &mut self.topics } else { &mut self.queries };
-        places.iter().for_each(|place| _ = index.remove(place, &subject));
+        places.iter().for_each(|place| index.remove(place, &subject));
         self.filings -= if is_topic { 0 } else { places.len() };
     }
 
@@ -137,7 +154,7 @@ mod tests {
         let [common, own] = [(); 2].map(|()| table.add_index(|value| [*value]));
         let query = |number: u32| Query::all().indexed(&common, 0_u32).indexed(&own, number);
         (0..10_000).for_each(|number| {
-            waiting.add(number, &Subject::query(table.term_space(), &query(number), |_| 0))
+            _ = waiting.add(&number, None, &Subject::query(table.term_space(), &query(number), |_| 0))
         });
 
         let filed = |term: Option<Term>| waiting.queries.count(&rows_term(table.term_space(), term));

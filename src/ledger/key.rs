@@ -50,7 +50,7 @@ impl fmt::Display for KeyRef<'_> {
 }
 
 /// An owned [`KeyRef`] behind one thin pointer, as every table and index holds one for each object.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub struct ObjectKey(ThinArc<NamespaceLen, u8>);
 
 type NamespaceLen = usize;
@@ -76,6 +76,13 @@ impl From<KeyRef<'_>> for ObjectKey {
             key.namespace.len(),
             [key.namespace, key.name].concat().as_bytes(),
         ))
+    }
+}
+
+impl PartialEq for ObjectKey {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_ptr() == other.0.as_ptr() || self.bytes() == other.bytes()
     }
 }
 

@@ -79,7 +79,7 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
         };
         let editor = Editor {
             rehash: |row: &Row<K, V>| self.hasher.hash_one(&row.key),
-            prefetch: Row::prefetch,
+            prefetch: |row: &Row<K, V>| row.prefetch(self.prefetch_value),
             is_for: |at: &usize, row: &Row<K, V>| batch[*at].0 == row.key,
             apply,
         };

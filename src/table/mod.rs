@@ -17,7 +17,7 @@ pub use staged::{SLICE, Staged};
 #[doc(hidden)]
 pub use term::{Term, TermSpace};
 
-use crate::{Equivalent, Feed, Subscription};
+use crate::{Equivalent, Feed, Subscription, trie::prefetch_counts};
 use index::Indexer;
 use std::{fmt, hash::Hash, sync::Arc};
 
@@ -60,14 +60,17 @@ impl<K, V> Table<K, V> {
     }
 }
 
-impl<K, V, C> Table<K, V, C> {
+impl<K, V, C> Table<K, Arc<V>, C> {
     /// An empty table with one index, whose terms are in [`TermSpace::BUILT_IN`].
     #[doc(hidden)]
-    pub fn with_built_in_index(terms_of: impl Fn(&V, &mut dyn FnMut(Term)) + Send + Sync + 'static) -> Self {
+    pub fn with_built_in_index(terms_of: impl Fn(&Arc<V>, &mut dyn FnMut(Term)) + Send + Sync + 'static) -> Self {
         let indexer = Indexer { space: TermSpace::BUILT_IN, terms_of: Arc::new(terms_of) };
-        Self { feed: Feed::new(TableSnapshot::new(Arc::new([indexer]))) }
+        let prefetch_value = |value: &Arc<V>| prefetch_counts(&**value);
+        Self { feed: Feed::new(TableSnapshot { prefetch_value, ..TableSnapshot::new(Arc::new([indexer])) }) }
     }
+}
 
+impl<K, V, C> Table<K, V, C> {
     /// The number of rows.
     #[must_use]
     pub fn len(&self) -> usize {

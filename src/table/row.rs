@@ -32,11 +32,12 @@ impl<K, V> Row<K, V> {
     }
 
     #[inline]
-    pub(super) fn prefetch(&self)
+    pub(super) fn prefetch(&self, prefetch_value: fn(&V))
     where
         K: Hash,
     {
         prefetch_key(&self.key);
+        prefetch_value(&self.value);
         self.terms.iter().for_each(|terms| prefetch(&terms.header.header));
     }
 

@@ -27,12 +27,14 @@ pub struct TableSnapshot<K, V> {
     pub(super) postings: MultiMap<Term, K>,
     pub(super) indexers: Arc<[Indexer<V>]>,
     pub(super) hasher: DefaultHashBuilder,
+    /// Fetches what cloning a value will touch.
+    pub(super) prefetch_value: fn(&V),
 }
 
 impl<K, V> TableSnapshot<K, V> {
     pub(super) fn new(indexers: Arc<[Indexer<V>]>) -> Self {
         let (space, hasher) = (TermSpace::unique(), DefaultHashBuilder::default());
-        Self { space, edition: 0, rows: Trie::Empty, postings: MultiMap(Trie::Empty), indexers, hasher }
+        Self { space, edition: 0, rows: Trie::Empty, postings: MultiMap(Trie::Empty), indexers, hasher, prefetch_value: |_| () }
     }
 
     /// The number of rows.
@@ -139,6 +141,7 @@ impl<K, V> Clone for TableSnapshot<K, V> {
             postings: self.postings.clone(),
             indexers: Arc::clone(&self.indexers),
             hasher: self.hasher.clone(),
+            prefetch_value: self.prefetch_value,
         }
     }
 }

@@ -15,7 +15,7 @@ mod unshared;
 pub(crate) use batch::{Editor, Route, routes};
 pub(crate) use distinct::{Distinct, distinct};
 pub(crate) use iter::{IntoIter, Iter, public_iterator};
-pub(crate) use prefetch::{prefetch, prefetch_key};
+pub(crate) use prefetch::{prefetch, prefetch_counts, prefetch_key};
 
 use branch::{BITS, Branch, NARROW, WIDE, child_index};
 use leaf::{Draft, Leaf};

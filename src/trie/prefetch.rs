@@ -8,7 +8,7 @@ use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 use std::{
     hash::{Hash, Hasher},
-    slice,
+    ptr, slice,
 };
 
 /// The most paths that are fetched at once. More would push the first ones out of the cache.
@@ -17,6 +17,14 @@ pub(super) const MOST_PATHS: usize = 128;
 #[inline]
 pub(crate) fn prefetch<T>(value: &T) {
     prefetch_index(slice::from_ref(value), 0);
+}
+
+/// Fetches the counts of the std `Arc` that `value` may be in, which lie just before it.
+#[inline]
+pub(crate) fn prefetch_counts<T: ?Sized>(value: &T) {
+    let (start, counts) = (ptr::from_ref(value).addr(), 2 * size_of::<usize>());
+    let origin: &[u8] = &[];
+    prefetch_index(origin, start.wrapping_sub(counts).wrapping_sub(origin.as_ptr().addr()));
 }
 
 /// Fetches what a key points to, which only its `Hash` can tell.
@@ -30,8 +38,7 @@ struct Prefetcher;
 impl Hasher for Prefetcher {
     #[inline]
     fn write(&mut self, bytes: &[u8]) {
-        // The counts of an `Arc<str>` lie before its text.
-        prefetch_index(bytes, (2 * size_of::<usize>()).wrapping_neg());
+        prefetch_counts(bytes);
     }
 
     fn finish(&self) -> u64 {
@@ -72,7 +79,7 @@ impl<T, const CAPACITY: usize> Trie<T, CAPACITY> {
         for shift in (shift..).step_by(BITS as usize) {
             let mut last: Option<&Self> = None;
             paths.retain(|(node, hash)| {
-                if !last.replace(node).is_some_and(|last| std::ptr::eq(last, *node)) {
+                if !last.replace(node).is_some_and(|last| ptr::eq(last, *node)) {
                     node.children().iter().for_each(Self::prefetch);
                     node.items().iter().for_each(prefetch_item);
                 }

@@ -4,7 +4,7 @@ use kube_lockfree_core::{
     dependency::{Dependencies, Topic},
     table::{Query, Table, Term, TermSpace},
 };
-use std::iter;
+use std::{iter, sync::Arc};
 
 fn all_due(dependencies: &mut Dependencies<u32>) -> Vec<u32> {
     let mut due = Vec::from_iter(iter::from_fn(|| dependencies.next_due()));
@@ -137,10 +137,10 @@ fn a_topic_wakes_its_readers_alone_or_with_its_group_and_is_no_edge() {
 #[test]
 fn a_row_that_is_known_in_part_wakes_the_readers_that_cannot_rule_it_out() {
     let parity = |value: u32| TermSpace::BUILT_IN.term(value % 2);
-    let table: Table<u32, u32> = Table::with_built_in_index(move |value, add| add(parity(*value)));
-    let by_value = table.add_index(|value| [*value]);
+    let table: Table<u32, Arc<u32>> = Table::with_built_in_index(move |value, add| add(parity(**value)));
+    let by_value = table.add_index(|value| [**value]);
     // These crowd the built-in terms, so that the queries below are filed under the other index.
-    table.apply([(100, Some(100)), (101, Some(101))]);
+    table.apply([100, 101].map(|value| (value, Some(Arc::new(value)))));
     let with_parity = |value: u32| Query::all().with_built_in([parity(value)]);
     let queries = [
         with_parity(0),
@@ -154,7 +154,7 @@ fn a_row_that_is_known_in_part_wakes_the_readers_that_cannot_rule_it_out() {
         let recorder = dependencies.recorder();
         (0..).zip(&queries).for_each(|(reader, query)| drop(recorder.begin(reader).select(&table, query)));
         (5..7).for_each(|reader| _ = recorder.begin(reader).get(&table, &reader));
-        dependencies.wake_for_unknown::<u32>(table.term_space(), &5_u32, known);
+        dependencies.wake_for_unknown::<Arc<u32>>(table.term_space(), &5_u32, known);
         all_due(&mut dependencies)
     };
     assert_eq!(woken(Some(&[parity(0)])), [0, 2, 4, 5]);

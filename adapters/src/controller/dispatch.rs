@@ -11,7 +11,7 @@ use crate::{
     reads::{Inlet, Triggers, Wakeups},
 };
 use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future::BoxFuture, stream};
-use kube_lockfree_core::ledger::ObjectKey;
+use kube_lockfree_core::ledger::{KeyRef, ObjectKey};
 use kube_runtime::reflector::ObjectRef;
 use std::{
     iter,
@@ -140,9 +140,9 @@ fn own_triggers<K: Watchable>(owners: &Cache<K>, wakeups: &Arc<Wakeups>) -> [Tri
             Update::Initial(_) => wakeups.wake_all(source),
             // If a new owner of that name loses dependencies too, its own addition is still to come.
             Update::Changed(changed) if changed.new_value().is_none() => wakeups.lock().forget(changed.key()),
-            Update::Changed(changed) => wakeups.request(source, vec![changed.key().clone()]),
+            Update::Changed(changed) => wakeups.request(source, [changed.key().clone()]),
             // Whatever the filter says of the mended object, its requeues were lost while it was bad.
-            Update::Upset(upset) => wakeups.request(source, vec![upset.key.clone()]),
+            Update::Upset(upset) => wakeups.request(source, [upset.key.clone()]),
             _ => {}
         }
     });
@@ -162,9 +162,13 @@ fn resolve<K: Watchable>(cache: &Cache<K>, keys: &[ObjectKey]) -> Vec<ObjectRef<
     let undecodables = cache.undecodables().snapshot();
     cache.objects().read(|contents| {
         let request = |key: &ObjectKey| {
-            let (key, object) = key.as_key_ref().candidates().find_map(|key| contents.get_key_value(&key))?;
-            let mut reference = ObjectRef::new_with(key.as_key_ref().name, cache.dyntype().clone());
-            reference.namespace.clone_from(&object.meta().namespace);
+            let by_name = || contents.get_key_value(&key.as_key_ref().without_namespace()?);
+            let (key, object) = contents.get_key_value(key).or_else(by_name)?;
+            let KeyRef { namespace, name } = key.as_key_ref();
+            let mut reference = ObjectRef::new_with(name, cache.dyntype().clone());
+            // Only the object tells an empty namespace from none, but it is seldom in the CPU's cache.
+            reference.namespace =
+                if namespace.is_empty() { object.meta().namespace.clone() } else { Some(namespace.into()) };
             undecodables.get(key).is_none().then_some(reference)
         };
         keys.iter().filter_map(request).collect()

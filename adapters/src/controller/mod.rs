@@ -134,7 +134,7 @@ impl<K: Watchable> ControllerBuilder<K> {
         let (name, wakeups) = (source.to_string(), Arc::clone(self.tracked.wakeups()));
         let triggers = source.map(move |event| {
             match event {
-                Ok(reference) => wakeups.request(&name, vec![key_named_by(&reference)]),
+                Ok(reference) => wakeups.request(&name, [key_named_by(&reference)]),
                 Err(error) => tracing::warn!(source = name, %error, "trigger source failed"),
             }
             Ok(())
@@ -165,7 +165,7 @@ impl<K: Watchable> ControllerBuilder<K> {
             Ok(wakeups.follow(cache.name(), cache.filtered_updates(), move |wakeups, source, update| {
                 if let Update::Changed(changed) = update {
                     let sides = changed.old_value().into_iter().chain(changed.new_value());
-                    wakeups.request(source, sides.flat_map(|side| concerned_by(side)).collect());
+                    wakeups.request(source, Vec::from_iter(sides.flat_map(|side| concerned_by(side))));
                 }
             }))
         };

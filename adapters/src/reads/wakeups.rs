@@ -65,8 +65,9 @@ impl Wakeups {
         self.lock().wake_all((self.everybody)());
     }
 
-    pub(crate) fn request(&self, source: &str, objects: Vec<ObjectKey>) {
-        if !objects.is_empty() {
+    pub(crate) fn request(&self, source: &str, objects: impl IntoIterator<Item = ObjectKey, IntoIter: ExactSizeIterator>) {
+        let objects = objects.into_iter();
+        if objects.len() > 0 {
             tracing::trace!(source, objects = objects.len(), "trigger");
             self.lock().request(objects);
         }
