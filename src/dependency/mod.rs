@@ -48,10 +48,10 @@ use crate::{
     table::{RowChange, Term, TermSpace},
 };
 use due::{Due, Moment};
+use hashbrown::hash_map;
 use log::{Entry, Log};
 use std::{fmt, hash::Hash, sync::Arc, task::Waker};
 use subject::{Subject, key_term};
-use hashbrown::hash_map;
 use waiting::{Cohort, Terms, Waiting};
 
 #[derive(Default)]
@@ -237,9 +237,13 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
                     for subject in [subject].into_iter().chain(topic.map(Subject::Topic)) {
                         let is_topic = matches!(subject, Subject::Topic(_));
                         let old = known.get().edges.get(&subject.term());
-                        self.edges = self.edges + usize::from(!is_topic) - usize::from(old.is_some_and(|it| !it.is_topic));
+                        self.edges = self.edges + usize::from(!is_topic)
+                            - usize::from(old.is_some_and(|it| !it.is_topic));
                         let cohort = self.waiting.add(known.key(), old.map(|edge| edge.cohort), &subject);
-                        known.get_mut().edges.insert(subject.term(), Edge { is_unread: false, is_topic, cohort });
+                        known
+                            .get_mut()
+                            .edges
+                            .insert(subject.term(), Edge { is_unread: false, is_topic, cohort });
                     }
                 }
                 Entry::Finished => self.drop_edges(&reader, |edge| edge.is_unread),

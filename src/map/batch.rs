@@ -1,6 +1,9 @@
 //! Several writes to a map, held as data so that any thread can finish them.
 
-use super::{Change, MapSnapshot, change::{Entry, prefetch_entry}};
+use super::{
+    Change, MapSnapshot,
+    change::{Entry, prefetch_entry},
+};
 use crate::trie::{Editor, prefetch, routes};
 use std::{
     fmt,

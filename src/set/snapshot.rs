@@ -133,7 +133,12 @@ impl<T: Hash + Eq, S: BuildHasher> SetSnapshot<T, S> {
             is_insert.then(|| held.unwrap_or_else(|| item(*at).clone()))
         };
         let rehash = |held: &T| self.hasher.hash_one(held);
-        let editor = Editor { rehash, prefetch: prefetch_key, is_for: |at: &usize, held: &T| item(*at) == held, apply };
+        let editor = Editor {
+            rehash,
+            prefetch: prefetch_key,
+            is_for: |at: &usize, held: &T| item(*at) == held,
+            apply,
+        };
         self.items.edit_all(&routes((0..batch.len()).map(item).map(rehash)), editor);
         batch
             .iter()

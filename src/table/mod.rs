@@ -63,7 +63,9 @@ impl<K, V> Table<K, V> {
 impl<K, V, C> Table<K, Arc<V>, C> {
     /// An empty table with one index, whose terms are in [`TermSpace::BUILT_IN`].
     #[doc(hidden)]
-    pub fn with_built_in_index(terms_of: impl Fn(&Arc<V>, &mut dyn FnMut(Term)) + Send + Sync + 'static) -> Self {
+    pub fn with_built_in_index(
+        terms_of: impl Fn(&Arc<V>, &mut dyn FnMut(Term)) + Send + Sync + 'static,
+    ) -> Self {
         let indexer = Indexer { space: TermSpace::BUILT_IN, terms_of: Arc::new(terms_of) };
         let prefetch_value = |value: &Arc<V>| prefetch_counts(&**value);
         Self { feed: Feed::new(TableSnapshot { prefetch_value, ..TableSnapshot::new(Arc::new([indexer])) }) }

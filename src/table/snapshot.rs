@@ -34,7 +34,15 @@ pub struct TableSnapshot<K, V> {
 impl<K, V> TableSnapshot<K, V> {
     pub(super) fn new(indexers: Arc<[Indexer<V>]>) -> Self {
         let (space, hasher) = (TermSpace::unique(), DefaultHashBuilder::default());
-        Self { space, edition: 0, rows: Trie::Empty, postings: MultiMap(Trie::Empty), indexers, hasher, prefetch_value: |_| () }
+        Self {
+            space,
+            edition: 0,
+            rows: Trie::Empty,
+            postings: MultiMap(Trie::Empty),
+            indexers,
+            hasher,
+            prefetch_value: |_| (),
+        }
     }
 
     /// The number of rows.

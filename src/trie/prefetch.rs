@@ -74,7 +74,12 @@ impl<T, const CAPACITY: usize> Trie<T, CAPACITY> {
     }
 
     /// Fetches sorted paths level by level, and passes the items at their ends to `prefetch_item`.
-    pub(super) fn prefetch_paths(&self, shift: u32, hashes: impl Iterator<Item = u64>, prefetch_item: &impl Fn(&T)) {
+    pub(super) fn prefetch_paths(
+        &self,
+        shift: u32,
+        hashes: impl Iterator<Item = u64>,
+        prefetch_item: &impl Fn(&T),
+    ) {
         let mut paths: SmallVec<[(&Self, u64); MOST_PATHS]> = hashes.map(|hash| (self, hash)).collect();
         for shift in (shift..).step_by(BITS as usize) {
             let mut last: Option<&Self> = None;

@@ -298,40 +298,51 @@ fn a_waiter_is_released_exactly_when_asking_after_each_would_release_it() {
     for seed in 0..SEEDS / 10 {
         let (mut ledger, mut view, mut waiters) = (Ledger::caching(), View::default(), Waiters::default());
         let (mut waiting, mut namespaces) = (Vec::<Rc<Write<u8>>>::new(), BTreeMap::new());
-        play(seed, Faults { selectors_differ: true, restores: Restores::Detected, removals: true }, |input| {
-            let mut new = None;
-            match input {
-                Input::Add(watch, namespace) => {
-                    namespaces.insert(watch, namespace);
-                    ledger.add_watch(watch, namespace);
-                }
-                Input::Remove(watch) => {
-                    waiters.on_changeover(namespaces[&watch]);
-                    ledger.remove_watch(watch, &mut view);
-                }
-                Input::Record(watch, record) => {
-                    match &record {
-                        Record::Apply(object) | Record::Delete(object) => {
-                            waiters.on_event(watch, object.key());
-                            let (namespace, name) = NAMES[(object.number + seed as usize) % NAMES.len()];
-                            let version = Some(ResourceVersion::new(&(object.revision() + seed % 5).to_string()));
-                            new = Some(Rc::new(Write { key: KeyRef { namespace, name }.into(), version, answers: Vec::new() }));
-                        }
-                        Record::InitDone => waiters.on_changeover(namespaces[&watch]),
-                        _ => {}
+        play(
+            seed,
+            Faults { selectors_differ: true, restores: Restores::Detected, removals: true },
+            |input| {
+                let mut new = None;
+                match input {
+                    Input::Add(watch, namespace) => {
+                        namespaces.insert(watch, namespace);
+                        ledger.add_watch(watch, namespace);
                     }
-                    ledger.record(watch, record, |object| Decoded(Rc::new(object)), &mut view);
+                    Input::Remove(watch) => {
+                        waiters.on_changeover(namespaces[&watch]);
+                        ledger.remove_watch(watch, &mut view);
+                    }
+                    Input::Record(watch, record) => {
+                        match &record {
+                            Record::Apply(object) | Record::Delete(object) => {
+                                waiters.on_event(watch, object.key());
+                                let (namespace, name) = NAMES[(object.number + seed as usize) % NAMES.len()];
+                                let version =
+                                    Some(ResourceVersion::new(&(object.revision() + seed % 5).to_string()));
+                                new = Some(Rc::new(Write {
+                                    key: KeyRef { namespace, name }.into(),
+                                    version,
+                                    answers: Vec::new(),
+                                }));
+                            }
+                            Record::InitDone => waiters.on_changeover(namespaces[&watch]),
+                            _ => {}
+                        }
+                        ledger.record(watch, record, |object| Decoded(Rc::new(object)), &mut view);
+                    }
                 }
-            }
-            released_later += waiting.iter().filter(|write| ledger.has_caught_up(write, |_| false)).count();
-            new.iter().for_each(|write| waiters.add(Waiting(Rc::clone(write))));
-            waiting.extend(new);
-            let expected = waiting.extract_if(.., |write| ledger.has_caught_up(write, |_| false));
-            let expected = BTreeSet::from_iter(expected.map(|write| Rc::as_ptr(&write)));
-            let released = BTreeSet::from_iter(waiters.release(&ledger).iter().map(|it| Rc::as_ptr(&it.0)));
-            assert_eq!(released, expected, "seed {seed}");
-            Vec::new()
-        });
+                released_later +=
+                    waiting.iter().filter(|write| ledger.has_caught_up(write, |_| false)).count();
+                new.iter().for_each(|write| waiters.add(Waiting(Rc::clone(write))));
+                waiting.extend(new);
+                let expected = waiting.extract_if(.., |write| ledger.has_caught_up(write, |_| false));
+                let expected = BTreeSet::from_iter(expected.map(|write| Rc::as_ptr(&write)));
+                let released =
+                    BTreeSet::from_iter(waiters.release(&ledger).iter().map(|it| Rc::as_ptr(&it.0)));
+                assert_eq!(released, expected, "seed {seed}");
+                Vec::new()
+            },
+        );
     }
     assert!(released_later > 1000, "too tame: {released_later} had to wait");
 }

@@ -65,7 +65,11 @@ impl Wakeups {
         self.lock().wake_all((self.everybody)());
     }
 
-    pub(crate) fn request(&self, source: &str, objects: impl IntoIterator<Item = ObjectKey, IntoIter: ExactSizeIterator>) {
+    pub(crate) fn request(
+        &self,
+        source: &str,
+        objects: impl IntoIterator<Item = ObjectKey, IntoIter: ExactSizeIterator>,
+    ) {
         let objects = objects.into_iter();
         if objects.len() > 0 {
             tracing::trace!(source, objects = objects.len(), "trigger");

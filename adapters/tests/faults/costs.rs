@@ -71,7 +71,8 @@ async fn watches_that_come_and_go_run_no_reader_of_a_refused_namespace() {
 async fn idle_watches_share_one_cheap_rewind_check_which_finds_a_restore_for_all() {
     let server = server_with(&["ns0/a", "ns49/a"]);
     let (backup, cache) = (server.back_up(), Cache::<ConfigMap>::builder().build());
-    (0..50).for_each(|number| _ = cache.add_watch(within(&server, &format!("ns{number}")), Config::default()));
+    (0..50)
+        .for_each(|number| _ = cache.add_watch(within(&server, &format!("ns{number}")), Config::default()));
     pass(1).await;
     server.put("ns0/later", good(""));
     server.put("ns49/later", good(""));
@@ -175,7 +176,9 @@ async fn no_poll_handles_more_than_a_slice_of_a_large_list() {
         server.each_watch(|watch| watch.hold(true));
         server.delete(&paths);
         cache.relist();
-        let of_the_relist = most_handled_in_one_turn(|| cache.stats().relists == 1 && cache.stats().subscriber_lag == 0).await;
+        let of_the_relist =
+            most_handled_in_one_turn(|| cache.stats().relists == 1 && cache.stats().subscriber_lag == 0)
+                .await;
         assert!(of_the_list < OBJECTS / 2, "{of_the_list} in a list");
         assert!(of_the_relist < OBJECTS / 2, "{of_the_relist} in a relist");
     }

@@ -42,7 +42,6 @@ macro_rules! stores {
             [
                 (OURS, cache::$workload::<OurCache>),
                 ("kube-store", cache::$workload::<KubeStore>),
-                
                 ("imbl", cache::$workload::<TableStore<Imbl<_>>>)
             ]
         )
