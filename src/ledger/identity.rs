@@ -47,6 +47,11 @@ impl Identity<'_> {
             observation => observation,
         }
     }
+
+    /// Whether both are known to stand for the same contents.
+    pub(super) fn is_twin_of(self, other: Identity<'_>, trusts_versions: bool) -> bool {
+        self.judge(Some(other), Origin::List, trusts_versions) == Observation::Duplicate
+    }
 }
 
 /// Raises `newest` to `version`, if that is orderable and later.

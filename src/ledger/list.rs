@@ -2,12 +2,12 @@
 
 use super::{
     Ledger, Mode,
-    identity::raise,
+    identity::{Identity, raise},
     key::ObjectKey,
     progress::List,
     record::{Held, Incoming, Outcome, Sink},
 };
-use crate::{Observation, version::rules::Origin};
+use crate::{Observation, plain::Map, version::rules::Origin};
 use std::hash::Hash;
 
 impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
@@ -19,7 +19,8 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
         };
         let listed_at = if progress.has_listed { self.watches.tick() } else { progress.listed_at };
         let progress = self.watches.get_mut(watch);
-        progress.list = Some(List { unlisted, staged: Vec::new(), newest: None, listed_at });
+        progress.list =
+            Some(List { unlisted, staged: Vec::new(), positions: Map::default(), newest: None, listed_at });
         if self.mode == Mode::Storeless {
             progress.listed_at = listed_at;
         }
@@ -56,11 +57,26 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
         let held = self.holding(watch, &key).filter(|_| was_unlisted).map(|(_, held)| held);
         let observation = identity.judge(held, Origin::List, trusts_versions);
         if observation != Observation::Duplicate {
-            let state = self.twin_of(&key, identity, trusts_versions).unwrap_or_else(|| decode(object));
+            let twin = self.twin_of(&key, identity, trusts_versions);
+            let twin = twin.or_else(|| self.staged_twin_of(&key, identity, trusts_versions));
+            let overlaps = self.watches.covering(object.key().namespace).nth(1).is_some();
+            let state = twin.unwrap_or_else(|| decode(object));
             if let Some(list) = &mut self.watches.get_mut(watch).list {
+                list.positions.extend(overlaps.then(|| (key.clone(), list.staged.len())));
                 list.staged.push((key, state));
             }
         }
         observation.into()
+    }
+
+    /// As [`Self::twin_of`], among the states that lists under way have brought.
+    fn staged_twin_of(&self, key: &ObjectKey, identity: Identity<'_>, trusts_versions: bool) -> Option<V> {
+        self.watches.covering(key.as_key_ref().namespace).find_map(|(_, progress)| {
+            let list = progress.list.as_ref()?;
+            let (_, state) = &list.staged[*list.positions.get(key)?];
+            identity
+                .is_twin_of(state.identity(), trusts_versions && progress.trusts_versions)
+                .then(|| state.clone())
+        })
     }
 }

@@ -8,7 +8,7 @@ use super::{
     progress::Moment,
     record::{Held, Sink},
 };
-use crate::{DefaultHashBuilder, Observation, ResourceVersion, version::rules::Origin};
+use crate::{DefaultHashBuilder, ResourceVersion};
 use hashbrown::HashSet;
 use std::hash::Hash;
 
@@ -37,7 +37,7 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
     ) -> Option<V> {
         let is_twin = |(holder, held): &&(W, V)| {
             let both_trust = trusts_versions && self.watches.progress[holder].trusts_versions;
-            identity.judge(Some(held.identity()), Origin::List, both_trust) == Observation::Duplicate
+            identity.is_twin_of(held.identity(), both_trust)
         };
         self.holdings.holders(key).iter().rfind(is_twin).map(|(_, held)| held.clone())
     }

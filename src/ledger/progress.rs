@@ -37,6 +37,8 @@ pub(super) struct List<V> {
     /// The keys that will vanish unless the list brings them.
     pub(super) unlisted: Keys,
     pub(super) staged: Vec<(ObjectKey, V)>,
+    /// Of the staged keys that another watch covers too.
+    pub(super) positions: Map<ObjectKey, usize>,
     pub(super) newest: Option<ResourceVersion>,
     /// What [`Progress::listed_at`] becomes with this list.
     pub(super) listed_at: Moment,
