@@ -1,9 +1,17 @@
 //! Keeps large jobs from holding the runtime's thread.
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{runtime::Handle, task};
 
-/// How many objects are copied or freed between two yields.
+/// How many objects are copied or freed between two pauses.
 pub(crate) const SLICE: usize = 128;
+
+/// Lets the runtime run its other tasks, timers and sockets.
+///
+/// A bare yield ends at the task's next poll, whatever caused that. In the set it ends only when the runtime wakes it.
+pub(crate) async fn pause() {
+    FuturesUnordered::from_iter([task::yield_now()]).next().await;
+}
 
 /// Frees `garbage`, on one of Tokio's blocking threads if it may be all that holds many `objects`.
 pub(crate) fn discard(garbage: impl Send + 'static, objects: usize) {
@@ -14,7 +22,7 @@ pub(crate) fn discard(garbage: impl Send + 'static, objects: usize) {
     }
 }
 
-/// Counts the objects that a loop handles, and yields after each slice.
+/// Counts the objects that a loop handles, and pauses after each slice.
 #[derive(Default)]
 pub(crate) struct Pace(usize);
 
@@ -22,7 +30,7 @@ impl Pace {
     pub(crate) async fn step(&mut self) {
         self.0 += 1;
         if self.0.is_multiple_of(SLICE) {
-            task::yield_now().await;
+            pause().await;
         }
     }
 }

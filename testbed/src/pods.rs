@@ -1,4 +1,4 @@
-//! Generated Pods of about 11 KB of JSON, as a Deployment and a kubelet would leave them.
+//! Generated Pods of about 8 KB of JSON, as a Deployment and a kubelet would leave them.
 
 use crate::{ControlPlane, Fleet};
 use anyhow::Result;

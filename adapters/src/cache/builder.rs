@@ -105,8 +105,9 @@ impl<K: Watchable> CacheBuilder<K> {
         self
     }
 
-    /// Sets how often (at least a second apart) each watch asks whether the cluster was restored from
-    /// a backup. The default is 30 seconds, and `None` turns the check off.
+    /// Sets how often (at least a second apart) the cache asks whether the cluster was restored from
+    /// a backup. The default is 30 seconds, and `None` turns the check off. All of its watches share one
+    /// check, and up to a tenth is taken off each period at random.
     ///
     /// The answers also show that the server is alive. Without them, noticing that it hangs takes up to 150 s.
     pub fn rewind_check_every(mut self, period: impl Into<Option<Duration>>) -> Self {

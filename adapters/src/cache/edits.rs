@@ -8,7 +8,7 @@ use super::{
 use crate::{
     error::Error,
     object::{Stored, Undecodable, Watchable, built_in_terms},
-    pace::discard,
+    pace::{discard, pause},
 };
 use kube_lockfree_core::{
     Observation,
@@ -16,7 +16,6 @@ use kube_lockfree_core::{
     table::{SLICE, Staged},
 };
 use std::{collections::HashMap, mem, sync::Arc};
-use tokio::task::yield_now;
 
 pub(super) struct Edits<K> {
     pub(super) objects: Arc<Objects<K>>,
@@ -84,7 +83,7 @@ async fn publish<K: Watchable>(objects: &Objects<K>, rows: Vec<(ObjectKey, Optio
     }
     let mut staged = Staged::new(objects, rows);
     while !staged.advance(objects) {
-        yield_now().await;
+        pause().await;
     }
     discard(staged, count);
 }

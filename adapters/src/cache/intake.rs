@@ -9,7 +9,7 @@ use super::{
 use crate::{
     object::{Arrival, Fingerprint, Stored, Undecodable, Watchable},
     observe::Stats,
-    pace::{Pace, SLICE, discard},
+    pace::{Pace, SLICE, discard, pause},
     watch::{Consumer, Notice, Status, WatchId, WatchInfo},
 };
 use futures::channel::oneshot;
@@ -23,7 +23,6 @@ use std::{
     ops::ControlFlow::{self, Break, Continue},
     sync::Arc,
 };
-use tokio::task::yield_now;
 
 pub(super) enum Command<K> {
     SetHook(Box<dyn Hook<K>>),
@@ -146,7 +145,7 @@ impl<K: Watchable> Intake<K> {
             if let Some(outcome) = self.ledger.advance(&mut changeover, SLICE, &mut self.edits) {
                 return outcome;
             }
-            yield_now().await;
+            pause().await;
         }
     }
 

@@ -8,6 +8,7 @@ use crate::{
     error::Error,
     object::Watchable,
     observe::export,
+    pace::pause,
     reads::{Inlet, Triggers, Wakeups},
 };
 use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future::BoxFuture, stream};
@@ -102,7 +103,7 @@ impl<K: Watchable> Stream for Dispatcher<K> {
                 return Poll::Ready(Some(Ok(request)));
             }
             if self.handled >= SLICE {
-                (self.handled, self.pause) = (0, Some(tokio::task::yield_now().boxed()));
+                (self.handled, self.pause) = (0, Some(pause().boxed()));
             }
             if let Some(pause) = &mut self.pause {
                 ready!(pause.poll_unpin(cx));

@@ -16,6 +16,7 @@ use crate::{
     error::Error,
     object::{Arrival, Watchable},
     observe::{Stats, export},
+    pace::pause,
 };
 use futures::{
     StreamExt,
@@ -27,13 +28,12 @@ use kube_lockfree_core::{
     source::Receiver,
 };
 use std::{collections::HashMap, sync::Arc, time::Duration};
-use tokio::task::yield_now;
 
 /// A floor lasts between one and two of these.
 const FLOOR_PERIOD: Duration = Duration::from_secs(120);
 
-/// The [weight](Signal::weight) of the signals that are handled between two yields: a few milliseconds' work.
-const SLICE: usize = 512 << 10;
+/// The [weight](Signal::weight) of the signals that are handled between two pauses: a few milliseconds' work.
+const SLICE: usize = 256 << 10;
 
 /// What a consumer's own users must hear of, besides objects.
 #[derive(Clone)]
@@ -43,7 +43,7 @@ pub(crate) enum Notice {
     Outdated(Arc<[Readers]>),
 }
 
-/// A ledger, and what is done with its differences. The async methods yield in the middle of large jobs.
+/// A ledger, and what is done with its differences. The async methods pause in the middle of large jobs.
 pub(crate) trait Consumer<K: Watchable>: Send {
     type Command: Send;
 
@@ -76,7 +76,7 @@ pub(crate) struct Supervisor<K: Watchable, C: Consumer<K>> {
     export_ticks: BoxStream<'static, ()>,
     exported: Stats,
     floor_timer: Timer,
-    weight_since_yielding: usize,
+    weight_since_pausing: usize,
 }
 
 impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
@@ -96,7 +96,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             export_ticks: export::ticks(),
             exported: Stats::default(),
             floor_timer: Timer::default(),
-            weight_since_yielding: 0,
+            weight_since_pausing: 0,
         }
     }
 
@@ -171,10 +171,10 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             }
         }
         self.consumer.commit().await;
-        self.weight_since_yielding += weight;
-        if self.weight_since_yielding >= SLICE {
-            self.weight_since_yielding = 0;
-            yield_now().await;
+        self.weight_since_pausing += weight;
+        if self.weight_since_pausing >= SLICE {
+            self.weight_since_pausing = 0;
+            pause().await;
         }
     }
 

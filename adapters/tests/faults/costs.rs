@@ -1,7 +1,8 @@
 //! What bursts, large lists and many watches cost, in counts.
 
 use crate::*;
-use kube::{Resource, core::ObjectMeta};
+use futures::{StreamExt, channel::oneshot, stream};
+use kube::{Resource, core::ObjectMeta, runtime::watcher::Event};
 use serde::{Deserialize, Deserializer};
 use std::{cell::Cell, collections::BTreeSet};
 use support::idle;
@@ -36,20 +37,31 @@ async fn a_burst_of_edits_asks_for_each_reader_once_and_in_slices() {
     assert_eq!(slices(&log), [256, 256, READERS - 512]);
 }
 
-#[tokio::test(start_paused = true)]
+/// On the real clock: while a paused one stands still, kube's scheduler prefers its newest requests.
+#[tokio::test]
 async fn an_input_that_never_rests_starves_neither_its_readers_nor_anybody_else() {
-    let (server, cache) = cached(&["ns/hot"]).await;
-    let (readers, mut reconciled) = (readers_of(&cache, "ns", READERS).await, BTreeSet::new());
-    for edit in 0..40 {
-        server.put("ns/hot", good(&edit.to_string()));
-        if edit == 20 {
-            server.put("ns/calm", good(""));
-        }
+    let edit = |name: &str, version: usize| {
+        let mut object = good("");
+        object["metadata"] =
+            json!({ "namespace": "ns", "name": name, "resourceVersion": version.to_string() });
+        Ok(Event::Apply(serde_json::from_value::<ConfigMap>(object).unwrap()))
+    };
+    let (begin, begun) = oneshot::channel::<()>();
+    let edits =
+        stream::iter(1..).map(move |version| edit(if version == 1000 { "calm" } else { "hot" }, version));
+    let events =
+        stream::iter([Ok(Event::Init), Ok(Event::InitDone)]).chain(begun.map(|_| edits).flatten_stream());
+    let cache = Cache::builder().stream(events).build();
+    let readers = readers_of(&cache, "ns", READERS).await;
+
+    begin.send(()).unwrap();
+    let mut reconciled: BTreeSet<String> = BTreeSet::new();
+    while reconciled.len() <= READERS {
+        assert!(cache.stats().events < 50_000, "only {} have run", reconciled.len());
         yield_now().await;
         let outcomes = mem::take(&mut *readers.outcomes.lock().unwrap());
         reconciled.extend(outcomes.iter().map(|outcome| outcome.split(' ').next().unwrap().to_owned()));
     }
-    assert_eq!(reconciled.len(), READERS + 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -173,12 +185,11 @@ async fn no_poll_handles_more_than_a_slice_of_a_large_list() {
         });
         let of_the_list = of_the_list.await;
 
+        let old = Vec::from_iter(cache.snapshot().into_iter().map(|object| Arc::downgrade(&object)));
         server.each_watch(|watch| watch.hold(true));
         server.delete(&paths);
         cache.relist();
-        let of_the_relist =
-            most_handled_in_one_turn(|| cache.stats().relists == 1 && cache.stats().subscriber_lag == 0)
-                .await;
+        let of_the_relist = most_handled_in_one_turn(|| old.iter().all(|it| it.strong_count() == 0)).await;
         assert!(of_the_list < OBJECTS / 2, "{of_the_list} in a list");
         assert!(of_the_relist < OBJECTS / 2, "{of_the_relist} in a relist");
     }

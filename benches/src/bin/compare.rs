@@ -24,7 +24,7 @@ use std::{
 
 const ROUNDS: usize = if IS_SMOKE_TEST { 1 } else { 9 };
 const SECONDS_PER_RUN: f64 = if IS_SMOKE_TEST { 0.001 } else { 0.15 };
-const ROUNDS_OF_A_PROCESS: usize = if IS_SMOKE_TEST { 1 } else { 5 };
+const ROUNDS_OF_A_PROCESS: usize = if IS_SMOKE_TEST { 1 } else { 3 };
 
 /// Finds how many operations fill a run, and warms the workload up on the way.
 fn calibrate(workload: &mut Workload, least: usize, threads: usize) -> usize {
@@ -77,7 +77,7 @@ fn print_sweep() -> Result<()> {
     for (position, dimension) in sweep::ALL.iter().enumerate() {
         let cost = |size: usize| -> Result<f64> {
             let run = |_| output_of("contender", &["sweep", &position.to_string(), &size.to_string()]);
-            Ok(median((0..ROUNDS_OF_A_PROCESS.min(3)).map(run).collect::<Result<Vec<f64>>>()?.into_iter()))
+            Ok(median((0..ROUNDS_OF_A_PROCESS).map(run).collect::<Result<Vec<f64>>>()?.into_iter()))
         };
         let (small, large) = (cost(dimension.size)?, cost(10 * dimension.size)?);
         let figures = [small, large, large / small].map(rounded).join(" | ");

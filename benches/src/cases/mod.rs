@@ -34,6 +34,7 @@ macro_rules! with_tables {
 
 type Bare<T> = T;
 
+/// concread sits these out: beside a writer that never stops, its garbage grew to gigabytes.
 macro_rules! stores {
     ($workload:ident) => {
         with_tables!(
