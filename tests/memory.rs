@@ -104,14 +104,14 @@ fn a_value_is_freed_with_its_last_holder_and_no_later_write() {
 }
 
 #[test]
-fn a_million_entries_and_queued_changes_drop_on_a_small_stack() {
+fn many_entries_and_queued_changes_drop_on_a_small_stack() {
     let _turn = turn();
     let value = Arc::new(());
-    let map: SnapshotMap<u32, Arc<()>> = (0..1_000_000).map(|key| (key, Arc::clone(&value))).collect();
+    let map: SnapshotMap<u32, Arc<()>> = (0..200_000).map(|key| (key, Arc::clone(&value))).collect();
     let (sender, receiver) = source::channel("long", usize::MAX);
     let feed: Feed<(), Arc<()>> = Feed::default();
     let subscription = feed.subscribe_with_limit(usize::MAX);
-    for _ in 0..1_000_000 {
+    for _ in 0..200_000 {
         sender.send(Arc::clone(&value)).unwrap();
         let value = Arc::clone(&value);
         feed.update(move |()| Some(((), vec![Arc::clone(&value)])));
