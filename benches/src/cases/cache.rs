@@ -13,8 +13,7 @@ use std::{hint::black_box, time::Duration};
 
 const OBJECTS: usize = scaled(100_000);
 /// Every contender can keep this rate, so that none spares its readers by writing slowly.
-const WRITE_PERIOD: Duration = Duration::from_micros(25);
-const WRITE_PAUSE: Duration = Duration::from_micros(100);
+const WRITE_PERIOD: Duration = Duration::from_micros(100);
 
 /// Every object in turn, in a scattered order, again and again with later versions.
 fn edits() -> impl FnMut() -> ConfigMap + Send {
@@ -52,11 +51,19 @@ fn references() -> Vec<ObjectRef<ConfigMap>> {
 }
 
 pub(super) fn get<S: Store>() -> Workload {
+    get_beside_a_writer::<S>(WRITE_PERIOD)
+}
+
+pub(super) fn get_in_a_flood<S: Store>() -> Workload {
+    get_beside_a_writer::<S>(Duration::ZERO)
+}
+
+fn get_beside_a_writer<S: Store>(period: Duration) -> Workload {
     let ((store, mut write, mut next_edit), references, mut tickets) =
         (loaded::<S>(), references(), Tickets::default());
     Box::new(move |operations, threads| {
         let read = |ticket: usize| drop(black_box(store.get(&references[ticket % OBJECTS]).unwrap()));
-        beside(paced(WRITE_PERIOD, || write(next_edit())), || {
+        beside(paced(period, || write(next_edit())), || {
             tickets.run(threads - 1, operations, |batch| batch.for_each(read))
         })
     })
@@ -65,7 +72,7 @@ pub(super) fn get<S: Store>() -> Workload {
 pub(super) fn write_tail<S: Store>() -> Workload {
     let (store, mut write, mut next_edit) = loaded::<S>();
     Box::new(move |samples, _| {
-        beside(|| _ = black_box(store.scan()), || tail(samples, WRITE_PAUSE, |_| next_edit(), &mut write))
+        beside(|| _ = black_box(store.scan()), || tail(samples, WRITE_PERIOD, |_| next_edit(), &mut write))
     })
 }
 

@@ -85,6 +85,7 @@ pub fn all() -> Vec<Case> {
         case("index-batch", 1..2, 1, indexes!(batch)),
         case("index-hot", BESIDE_A_WRITER, 1, indexes!(hot)),
         case("cache-get", BESIDE_A_WRITER, 1, stores!(get)),
+        case("cache-get-flood", 2..3, 1, stores!(get_in_a_flood)),
         case("cache-write-tail", 2..3, scaled(3000), stores!(write_tail)),
         case("cache-read-tail", 2..3, scaled(200_000), stores!(read_tail)),
         case("map-churn", ANY, 1, tables!(churn)),
