@@ -1,5 +1,6 @@
 //! Runs a workload on several threads and times it.
 
+use crate::IS_SMOKE_TEST;
 use std::{
     hint::spin_loop,
     ops::Range,
@@ -10,6 +11,9 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
+
+const ROUNDS: usize = if IS_SMOKE_TEST { 1 } else { 9 };
+const SECONDS_PER_RUN: f64 = if IS_SMOKE_TEST { 0.001 } else { 0.15 };
 
 /// Does about this many operations on this many threads, and gives the nanoseconds that one costs:
 /// wall time over operations, or a percentile in the latency cases.
@@ -38,6 +42,38 @@ impl Case {
         let is_wanted =
             |count: &usize| [1, 2, 8, cores].contains(count) || (count.is_power_of_two() && *count < cores);
         (1..=cores.max(8)).filter(is_wanted).filter(|count| self.threads.contains(count)).collect()
+    }
+
+    /// For each thread count, the contenders' costs: in their order, and round after round.
+    pub fn measure(&self) -> Vec<(usize, Vec<f64>)> {
+        let mut workloads = Vec::from_iter(self.contenders.iter().map(|(_, set_up)| (set_up(), 0)));
+        let measure = |threads: usize| {
+            for (workload, operations) in &mut workloads {
+                *operations = calibrate(workload, self.least_operations, threads);
+            }
+            let mut costs: Vec<f64> = Vec::new();
+            for _ in 0..ROUNDS {
+                costs.extend(
+                    workloads.iter_mut().map(|(workload, operations)| workload(*operations, threads)),
+                );
+            }
+            (threads, costs)
+        };
+        self.thread_counts().into_iter().map(measure).collect()
+    }
+}
+
+/// Finds how many operations fill a run, and warms the workload up on the way.
+fn calibrate(workload: &mut Workload, least: usize, threads: usize) -> usize {
+    let mut operations = least;
+    loop {
+        let started = Instant::now();
+        workload(operations, threads);
+        let share_of_a_run = started.elapsed().as_secs_f64() / SECONDS_PER_RUN;
+        if share_of_a_run > 0.5 {
+            return least.max((operations as f64 / share_of_a_run) as usize);
+        }
+        operations *= 2;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use benches::{
-    Case, IS_SMOKE_TEST, OURS, Workload,
+    Case, IS_SMOKE_TEST, OURS,
     cases::{self, growth},
     cluster,
     operator::{
@@ -19,42 +19,19 @@ use std::{
     fs,
     path::Path,
     process::{Command, Stdio},
-    time::Instant,
 };
 
-const ROUNDS: usize = if IS_SMOKE_TEST { 1 } else { 9 };
-const SECONDS_PER_RUN: f64 = if IS_SMOKE_TEST { 0.001 } else { 0.15 };
 const ROUNDS_OF_A_PROCESS: usize = if IS_SMOKE_TEST { 1 } else { 3 };
 
-/// Finds how many operations fill a run, and warms the workload up on the way.
-fn calibrate(workload: &mut Workload, least: usize, threads: usize) -> usize {
-    let mut operations = least;
-    loop {
-        let started = Instant::now();
-        workload(operations, threads);
-        let share_of_a_run = started.elapsed().as_secs_f64() / SECONDS_PER_RUN;
-        if share_of_a_run > 0.5 {
-            return least.max((operations as f64 / share_of_a_run) as usize);
-        }
-        operations *= 2;
-    }
-}
-
-fn interleave(case: &Case) -> Vec<Measured> {
-    let mut workloads = Vec::from_iter(case.contenders.iter().map(|(name, set_up)| (*name, set_up(), 0)));
-    let measure = |threads: usize| {
-        for (_, workload, operations) in &mut workloads {
-            *operations = calibrate(workload, case.least_operations, threads);
-        }
+/// In a process of its own: on the heap that another case left, whoever is set up first gets scattered memory.
+fn interleave(case: &Case) -> Result<Vec<Measured>> {
+    let costs: Vec<(usize, Vec<f64>)> = output_of("contender", &["case", case.name])?;
+    let measured = |(threads, costs): (usize, Vec<f64>)| {
         let mut measured = Measured::new(case.name, threads, "ns");
-        for _ in 0..ROUNDS {
-            workloads
-                .iter_mut()
-                .for_each(|(name, workload, operations)| measured.add(name, workload(*operations, threads)));
-        }
+        case.contenders.iter().cycle().zip(costs).for_each(|((name, _), cost)| measured.add(name, cost));
         measured
     };
-    case.thread_counts().into_iter().map(measure).collect()
+    Ok(costs.into_iter().map(measured).collect())
 }
 
 fn output_of<T: DeserializeOwned>(program: &str, arguments: &[&str]) -> Result<T> {
@@ -142,8 +119,10 @@ fn main() -> Result<()> {
     }
     println!("{}", cost_table(&of_operators));
 
-    let mut of_structures =
-        Vec::from_iter(cases::all().iter().filter(|case| is_wanted(case.name)).flat_map(interleave));
+    let mut of_structures: Vec<Measured> = Vec::new();
+    for case in cases::all().iter().filter(|case| is_wanted(case.name)) {
+        of_structures.extend(interleave(case)?);
+    }
     let needs_bytes = is_wanted("index-bytes") || is_wanted("growth");
     let bytes: Option<HashMap<String, f64>> = needs_bytes.then(|| output_of("footprint", &[])).transpose()?;
     if let Some(bytes) = &bytes {

@@ -1,13 +1,21 @@
-//! One contender in a process of its own, as CPU time and resident memory are the process's.
+//! One measurement in a process of its own, as CPU time, resident memory and the heap are the process's.
 //!
+//! - `case NAME` runs all contenders of a data structure case, and prints their costs.
 //! - `scenario NAME CONTENDER` and `sweep POSITION SIZE` run on the playback server, and print their result.
 //! - `apps CONTENDER [owns]` and `pods CONTENDER` run on the cluster of `KUBECONFIG` until they are killed.
 
 use anyhow::{Context, Result, bail};
-use benches::operator::{live, scenarios, sweep};
+use benches::{
+    cases,
+    operator::{live, scenarios, sweep},
+};
 
 fn main() -> Result<()> {
     let result = match Vec::from_iter(std::env::args().skip(1).map(|argument| &*argument.leak()))[..] {
+        ["case", name] => {
+            let case = cases::all().into_iter().find(|it| it.name == name).context("no such case")?;
+            return Ok(serde_json::to_writer(std::io::stdout(), &case.measure())?);
+        }
         ["scenario", name, contender] => {
             scenarios::ALL.iter().find(|it| it.name == name).context("no such scenario")?.measure(contender)
         }
