@@ -1,7 +1,14 @@
 //! Keeps large jobs from holding the runtime's thread.
 
-use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::{runtime::Handle, task};
+use futures::{
+    Stream, StreamExt,
+    stream::{self, FuturesUnordered},
+};
+use std::task::Poll;
+use tokio::{
+    runtime::Handle,
+    task::{self, coop},
+};
 
 /// How many objects are copied or freed between two pauses.
 pub(crate) const SLICE: usize = 128;
@@ -11,6 +18,19 @@ pub(crate) const SLICE: usize = 128;
 /// A bare yield ends at the task's next poll, whatever caused that. In the set it ends only when the runtime wakes it.
 pub(crate) async fn pause() {
     FuturesUnordered::from_iter([task::yield_now()]).next().await;
+}
+
+/// For a stream in a large set: makes the set yield once the task has spent its budget.
+///
+/// Tokio's own refusals wake late, so the set would go on to ask every ready stream in vain, after each budget.
+pub(crate) fn within_budget<S: Stream + Unpin>(mut inner: S) -> impl Stream<Item = S::Item> {
+    stream::poll_fn(move |cx| {
+        if coop::has_budget_remaining() {
+            return inner.poll_next_unpin(cx);
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
 }
 
 /// Frees `garbage`, on one of Tokio's blocking threads if it may be all that holds many `objects`.

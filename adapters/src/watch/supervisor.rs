@@ -16,7 +16,7 @@ use crate::{
     error::Error,
     object::{Arrival, Watchable},
     observe::{Stats, export},
-    pace::pause,
+    pace::{pause, within_budget},
 };
 use futures::{
     StreamExt,
@@ -141,7 +141,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
                 tracing::debug!(source = %info.name, "watch added");
                 let watch = self.launcher.launch(id, &info, stream);
                 let (signals, stop) = stream::abortable(watch.map(Some).chain(stream::iter([None])));
-                self.signals.push(signals.map(move |signal| (id, signal)).boxed());
+                self.signals.push(within_budget(signals).map(move |signal| (id, signal)).boxed());
                 self.consumer.add_watch(id, &info);
                 self.running.insert(id, (info, stop));
                 if self.running.len() > 1 && !self.floor_timer.is_set() {

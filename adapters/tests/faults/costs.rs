@@ -4,10 +4,14 @@ use crate::*;
 use futures::{StreamExt, channel::oneshot, stream};
 use kube::{Resource, core::ObjectMeta, runtime::watcher::Event};
 use serde::{Deserialize, Deserializer};
-use std::{cell::Cell, collections::BTreeSet};
+use std::{
+    cell::Cell,
+    collections::BTreeSet,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 use support::idle;
 use testbed::fake::{Answer, Verb};
-use tokio::task::yield_now;
+use tokio::{sync::mpsc, task::yield_now};
 
 /// More than one slice of requests.
 const READERS: usize = 700;
@@ -98,6 +102,26 @@ async fn idle_watches_share_one_cheap_rewind_check_which_finds_a_restore_for_all
 
     server.restore(backup);
     within_seconds(40, "both are gone", || names(cache.snapshot()) == ["a", "a"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn watches_that_are_ready_at_once_are_each_polled_a_few_times() {
+    const WATCHES: usize = 2000;
+    let (polls, mut builder) = (Arc::new(AtomicUsize::new(0)), Cache::<ConfigMap>::builder());
+    let mut senders = Vec::new();
+    for _ in 0..WATCHES {
+        // Tokio's channel spends the task's budget, as a response's body does.
+        let ((sender, mut events), polls) = (mpsc::unbounded_channel(), Arc::clone(&polls));
+        [Event::Init, Event::InitDone].into_iter().for_each(|event| sender.send(Ok(event)).unwrap());
+        senders.push(sender);
+        builder = builder.stream(stream::poll_fn(move |cx| {
+            polls.fetch_add(1, Relaxed);
+            events.poll_recv(cx)
+        }));
+    }
+    builder.build().ready().await.unwrap();
+    let polls = polls.load(Relaxed);
+    assert!(polls <= 4 * WATCHES, "{polls} polls");
 }
 
 thread_local! {
