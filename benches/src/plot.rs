@@ -14,7 +14,7 @@ const ROW_HEIGHT: u32 = 24;
 /// Longer bars are cut here, or they would squeeze all the others.
 const LONGEST_BAR: f64 = 1000.0;
 
-/// One bar for each ratio, with a tick at its target if it has one.
+/// One bar for each ratio.
 pub fn bars(path: &Path, title: &str, ratios: &[&Ratio]) -> Result<()> {
     let canvas = SVGBackend::new(path, (860, 100 + ROW_HEIGHT * ratios.len() as u32)).into_drawing_area();
     canvas.fill(&WHITE)?;
@@ -31,6 +31,7 @@ pub fn bars(path: &Path, title: &str, ratios: &[&Ratio]) -> Result<()> {
         .configure_mesh()
         .disable_y_mesh()
         .light_line_style(TRANSPARENT)
+        .x_labels(6)
         .x_label_formatter(&|ratio| format!("{ratio}×"))
         .x_desc("the peer's cost over ours: right of 1× we are better")
         .label_style(("sans-serif", 15))
@@ -41,10 +42,7 @@ pub fn bars(path: &Path, title: &str, ratios: &[&Ratio]) -> Result<()> {
         let (top, colour) = (at as f64, if row.ratio >= 1.0 { WIN } else { LOSS });
         let end = row.ratio.min(LONGEST_BAR);
         chart.draw_series([Rectangle::new([(1.0, top + 0.2), (end, top + 0.8)], colour.filled())])?;
-        chart.draw_series(
-            row.target().map(|x| PathElement::new([(x, top + 0.05), (x, top + 0.95)], BLACK.stroke_width(2))),
-        )?;
-        let (x, y) = chart.backend_coord(&(end.max(row.target().unwrap_or_default()).max(1.0), top + 0.5));
+        let (x, y) = chart.backend_coord(&(end.max(1.0), top + 0.5));
         canvas.draw_text(&format!("{}×", rounded(row.ratio)), &text(HPos::Left), (x + 6, y))?;
         let threads =
             if row.threads == 1 { "1 thread".to_owned() } else { format!("{} threads", row.threads) };

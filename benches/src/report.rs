@@ -54,7 +54,7 @@ pub struct Ratio {
 
 impl Ratio {
     /// The least that this ratio should be, if it has a target.
-    pub fn target(&self) -> Option<f64> {
+    fn target(&self) -> Option<f64> {
         let is_this = |target: &&(&str, usize, &str, f64)| {
             (target.0, target.1, target.2) == (self.case, self.threads, self.peer)
         };

@@ -74,10 +74,9 @@ fn print_growth(bytes: &HashMap<String, f64>) {
     }
 }
 
-fn draw(plots: &Path, ratios: &[Ratio]) -> Result<()> {
-    let targets = Vec::from_iter(ratios.iter().filter(|ratio| ratio.target().is_some()));
-    plot::bars(&plots.join("targets.svg"), "kube-lockfree against its targets (black ticks)", &targets)?;
-
+/// A bar for each case, against its best peer.
+fn draw(path: &Path, title: &str, measured: &[Measured]) -> Result<()> {
+    let ratios = Vec::from_iter(measured.iter().flat_map(Measured::ratios));
     let is_worst = |ratio: &&Ratio| {
         ratios.iter().all(|other| {
             (other.case, other.threads) != (ratio.case, ratio.threads) || other.ratio >= ratio.ratio
@@ -85,7 +84,7 @@ fn draw(plots: &Path, ratios: &[Ratio]) -> Result<()> {
     };
     let mut worst = Vec::from_iter(ratios.iter().filter(|ratio| ratio.threads <= 2).filter(is_worst));
     worst.dedup_by_key(|ratio| (ratio.case, ratio.threads));
-    plot::bars(&plots.join("best-peers.svg"), "kube-lockfree against the best peer in each case", &worst)
+    plot::bars(path, title, &worst)
 }
 
 fn main() -> Result<()> {
@@ -149,7 +148,9 @@ fn main() -> Result<()> {
     fs::create_dir_all(output)?;
     fs::write(Path::new(output).join("ratios.json"), serde_json::to_string_pretty(&ratios)?)?;
     if only.is_empty() {
-        draw(Path::new(plots), &ratios)?;
+        let plots = Path::new(plots);
+        draw(&plots.join("operator.svg"), "An operator, against stock kube-runtime", &of_operators)?;
+        draw(&plots.join("best-peers.svg"), "The data structures, against the best peer", &of_structures)?;
     }
     Ok(())
 }
