@@ -5,7 +5,7 @@ use super::{
     edits::Edits,
     intake::Intake,
     task::Task,
-    transform::{Transform, Transforms},
+    transform::Transforms,
     undecodable,
     update::Objects,
 };
@@ -27,12 +27,12 @@ use std::{
 /// ```
 /// # use k8s_openapi::api::core::v1::Secret;
 /// # use kube::{Api, Client, runtime::watcher};
-/// use kube_lockfree::{Cache, strip_managed_fields};
+/// use kube_lockfree::Cache;
 /// use std::time::Duration;
 ///
 /// fn secrets(client: Client) -> Cache<Secret> {
 ///     Cache::builder()
-///         .transform(strip_managed_fields)
+///         .strip_apply_metadata()
 ///         .relist_every(Duration::from_secs(3600))
 ///         .watch(Api::namespaced(client.clone(), "prod"), watcher::Config::default())
 ///         .watch(Api::namespaced(client, "staging"), watcher::Config::default())
@@ -43,7 +43,7 @@ use std::{
 pub struct CacheBuilder<K: Watchable> {
     dyntype: K::DynamicType,
     name: String,
-    transforms: Vec<Transform<K>>,
+    transforms: Transforms<K>,
     periods: Periods,
     lag_limit: usize,
     servers: Vec<Server<K>>,
@@ -58,7 +58,7 @@ impl<K: Watchable> CacheBuilder<K> {
         Self {
             name: scope_of::<K>(&dyntype).to_string(),
             dyntype,
-            transforms: Vec::new(),
+            transforms: Transforms::none(),
             periods: Periods::default(),
             lag_limit: 65_536,
             servers: Vec::new(),
@@ -95,7 +95,16 @@ impl<K: Watchable> CacheBuilder<K> {
     /// The namespace, name, UID and resource version are put back afterwards. If `transform` panics,
     /// the cache stops in its last whole state, and says so to everything that uses it.
     pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
-        self.transforms.push(Box::new(transform));
+        self.transforms.edits.push(Box::new(transform));
+        self
+    }
+
+    /// Leaves out `managedFields`, and the annotation in which `kubectl apply` copies the object, before decoding
+    /// and before any transform. They are often most of an object.
+    ///
+    /// Patch such an object. To `replace` it with the cached copy would remove the annotation from the cluster.
+    pub fn strip_apply_metadata(mut self) -> Self {
+        self.transforms.strips_apply_metadata = true;
         self
     }
 
@@ -145,7 +154,7 @@ impl<K: Watchable> CacheBuilder<K> {
         self.streams.into_iter().for_each(|events| watches.add_stream(events, &self.dyntype));
         let undecodables = Arc::new(undecodable::new_table());
         let edits = Edits::new(Arc::clone(&objects), Arc::clone(&undecodables));
-        let intake = Intake::new(edits, Arc::clone(&watches.status), Transforms(self.transforms));
+        let intake = Intake::new(edits, Arc::clone(&watches.status), self.transforms);
         tokio::spawn(Task(Supervisor::new(intake, &watches.status, commands)).run());
         let handle = Handle {
             objects,

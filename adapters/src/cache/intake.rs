@@ -96,8 +96,7 @@ impl<K: Watchable> Intake<K> {
         match record {
             Record::InitApply(object) => {
                 let (key, fingerprint) = (object.key().into(), Fingerprint::of(&object));
-                let undecodable =
-                    object.decode().map(|object| hook.stage(self.transforms.apply(object))).err();
+                let undecodable = self.transforms.decode(object).map(|object| hook.stage(object)).err();
                 staging.objects.push((key, fingerprint, undecodable));
                 return Break(Outcome::News(Observation::New));
             }
@@ -215,7 +214,7 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
         let is_cloned_next = matches!(record, Record::Apply(_)) && self.edits.active_hook().is_some();
         let store = |arrival: Arrival<K>| {
             let fingerprint = Fingerprint::of(&arrival);
-            let object = arrival.decode().map(|object| self.transforms.apply(object));
+            let object = self.transforms.decode(arrival);
             Stored {
                 object: object.map(|it| Arc::new(if is_cloned_next { it } else { it.clone() })),
                 fingerprint,

@@ -4,7 +4,7 @@ use super::{
     Watchable,
     identity::{identity_in, key_in},
     kind::KindFix,
-    raw::Raw,
+    raw::{LAST_APPLIED, Raw},
 };
 use crate::error::Error;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -58,13 +58,22 @@ impl<K: Watchable> Arrival<K> {
     pub(crate) fn decode(self) -> Result<K, Arc<Undecodable>> {
         match self {
             Self::Decoded(object) => Ok(*object),
-            Self::Raw(raw, decoder) => match serde_json::from_str(raw.json()) {
-                Ok(mut object) => {
-                    decoder.kind.apply(&mut object);
-                    Ok(object)
-                }
-                Err(cause) => Err(Arc::new(Undecodable::new(&raw, &decoder.origin, &cause))),
-            },
+            Self::Raw(mut raw, decoder) => decoder
+                .kind
+                .decode(&mut raw)
+                .map_err(|cause| Arc::new(Undecodable::new(&raw, &decoder.origin, &cause))),
+        }
+    }
+
+    /// Drops `managedFields` and kubectl's copy of the object.
+    pub(crate) fn strip_apply_metadata(&mut self) {
+        match self {
+            Self::Decoded(object) => {
+                let meta = object.meta_mut();
+                meta.managed_fields = None;
+                meta.annotations.take_if(|all| all.remove(LAST_APPLIED).is_some() && all.is_empty());
+            }
+            Self::Raw(raw, _) => raw.strip_apply_metadata(),
         }
     }
 }

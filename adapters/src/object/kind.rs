@@ -1,6 +1,6 @@
 //! Gives objects the `apiVersion` and `kind` of the watch that brought them.
 
-use super::Watchable;
+use super::{Watchable, raw::Raw};
 use futures::{Stream, TryStreamExt};
 use kube::core::{DynamicObject, TypeMeta};
 use kube_lockfree_core::{EventSource, Scope, source};
@@ -33,6 +33,8 @@ pub(super) struct KindFix<K> {
     types: TypeMeta,
     /// No trait reaches the `types` of a `PartialObjectMeta<_>`, so its metadata moves into a copy of this.
     blank: Option<K>,
+    /// As JSON fields, if the kind is chosen at run time. A packed object can be given them only as text.
+    fields: Option<String>,
 }
 
 impl<K: Watchable> KindFix<K> {
@@ -40,10 +42,19 @@ impl<K: Watchable> KindFix<K> {
         let types = TypeMeta { api_version: K::api_version(dyntype).into(), kind: K::kind(dyntype).into() };
         let blank =
             serde_json::json!({ "apiVersion": types.api_version, "kind": types.kind, "metadata": {} });
-        Self { blank: K::metadata_api().then(|| serde_json::from_value(blank).ok()).flatten(), types }
+        let fields = (size_of::<K::DynamicType>() > 0)
+            .then(|| format!(r#""apiVersion":{},"kind":{},"#, blank["apiVersion"], blank["kind"]));
+        Self { blank: K::metadata_api().then(|| serde_json::from_value(blank).ok()).flatten(), types, fields }
     }
 
-    pub(super) fn apply(&self, object: &mut K) {
+    pub(super) fn decode(&self, raw: &mut Raw) -> serde_json::Result<K> {
+        self.fields.iter().for_each(|fields| raw.add_kind(fields));
+        let mut object = serde_json::from_str(raw.json())?;
+        self.apply(&mut object);
+        Ok(object)
+    }
+
+    fn apply(&self, object: &mut K) {
         if let Some(blank) = &self.blank {
             let meta = std::mem::take(object.meta_mut());
             object.clone_from(blank);

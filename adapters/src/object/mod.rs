@@ -6,6 +6,7 @@ mod kind;
 mod raw;
 mod stored;
 mod terms;
+mod text;
 
 pub(crate) use arrival::{Arrival, Decoder, Undecodable, record_of};
 pub(crate) use identity::{Brief, identity_of, key_of, version_of};

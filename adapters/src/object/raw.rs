@@ -2,6 +2,7 @@
 //!
 //! One pass copies the text field by field, hashes it, and picks out the identity.
 
+use super::text::Text;
 use kube_lockfree_core::{
     DefaultHashBuilder,
     ledger::{Identity, Incoming, KeyRef},
@@ -10,8 +11,8 @@ use serde::{
     Deserialize, Deserializer,
     de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
-use serde_json::Value;
-use std::{borrow::Cow, fmt, hash::BuildHasher, ops::Range, sync::LazyLock};
+use serde_json::value::RawValue;
+use std::{collections::BTreeMap, fmt, hash::BuildHasher, ops::Range, sync::LazyLock};
 
 /// An object's JSON, with the namespace, name, UID and version that could be read from it.
 #[derive(Clone, Default)]
@@ -19,11 +20,26 @@ pub(crate) struct Raw {
     /// The JSON, and after it those parts of the identity that it spells with escapes.
     text: String,
     json_len: usize,
-    identity: [Range<usize>; 4],
+    /// Of the values of [`SPANNED`]. Empty for one that is absent.
+    spans: [Range<usize>; 6],
+    has_kind: bool,
     fingerprint: u64,
 }
 
-const IDENTITY: [&str; 4] = [r#""namespace""#, r#""name""#, r#""uid""#, r#""resourceVersion""#];
+/// Fields of the metadata. The first four are the identity.
+const SPANNED: [&str; 6] = [
+    r#""namespace""#,
+    r#""name""#,
+    r#""uid""#,
+    r#""resourceVersion""#,
+    r#""annotations""#,
+    r#""managedFields""#,
+];
+const ANNOTATIONS: usize = 4;
+const MANAGED_FIELDS: usize = 5;
+
+/// Where `kubectl apply` keeps a copy of the object.
+pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 impl Raw {
     pub(crate) fn json(&self) -> &str {
@@ -31,13 +47,42 @@ impl Raw {
     }
 
     fn part(&self, at: usize) -> &str {
-        &self.text[self.identity[at].clone()]
+        &self.text[self.spans[at].clone()]
+    }
+
+    pub(super) fn strip_apply_metadata(&mut self) {
+        if !self.spans[MANAGED_FIELDS].is_empty() {
+            self.replace(self.spans[MANAGED_FIELDS].clone(), "null");
+        }
+        // Annotations that do not parse are left for the decoder to report.
+        if !self.spans[ANNOTATIONS].is_empty()
+            && let Ok(mut annotations) = serde_json::from_str::<BTreeMap<String, &RawValue>>(self.part(ANNOTATIONS))
+            && annotations.remove(LAST_APPLIED).is_some()
+            && let Ok(rest) = serde_json::to_string(&Some(annotations).filter(|rest| !rest.is_empty()))
+        {
+            self.replace(self.spans[ANNOTATIONS].clone(), &rest);
+        }
+    }
+
+    /// Puts `fields`, which end in a comma, before those of an object that has metadata but no kind.
+    pub(super) fn add_kind(&mut self, fields: &str) {
+        if !self.has_kind {
+            self.replace(1..1, fields);
+        }
+    }
+
+    fn replace(&mut self, old: Range<usize>, new: &str) {
+        self.text.replace_range(old.clone(), new);
+        let bounds = self.spans.iter_mut().flat_map(|span| [&mut span.start, &mut span.end]);
+        for bound in bounds.chain([&mut self.json_len]).filter(|bound| **bound >= old.end) {
+            *bound = *bound + new.len() - old.len();
+        }
     }
 
     /// Turns the spans of JSON values into those of their text. What is no string counts as absent.
     fn unquote_identity(&mut self) {
         self.json_len = self.text.len();
-        for span in &mut self.identity {
+        for span in &mut self.spans[..ANNOTATIONS] {
             let value = &self.text[span.clone()];
             *span = if value.starts_with('"') && !value.contains('\\') {
                 span.start + 1..span.end - 1
@@ -113,10 +158,12 @@ impl<'de> Visitor<'de> for Copier<'_> {
                 raw.text.push_str(&fields.next_value::<Text<'_>>()?.0);
             }
             if self.is_metadata {
-                if let Some(part) = IDENTITY.iter().position(|part| *part == field) {
-                    raw.identity[part] = value_at..raw.text.len();
+                if let Some(part) = SPANNED.iter().position(|part| *part == field) {
+                    raw.spans[part] = value_at..raw.text.len();
                 }
-            } else if !matches!(&*field, r#""kind""# | r#""apiVersion""#) {
+            } else if matches!(&*field, r#""kind""# | r#""apiVersion""#) {
+                raw.has_kind = true;
+            } else {
                 // An object has those two in a watch event, and may lack them in a list. Order does not count.
                 raw.fingerprint = raw.fingerprint.wrapping_add(HASHER.hash_one(&raw.text[field_at..]));
             }
@@ -136,34 +183,6 @@ impl<'de> Visitor<'de> for Copier<'_> {
     }
 
     as_null!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
-}
-
-/// A value's text. `RawValue` would fail on a watch event whose object comes before its type, as serde has
-/// parsed that object already.
-struct Text<'de>(Cow<'de, str>);
-
-impl<'de> Deserialize<'de> for Text<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // serde_json answers this name with the text. If it ever stopped, values would come parsed.
-        deserializer.deserialize_newtype_struct("$serde_json::private::RawValue", Text(Cow::default()))
-    }
-}
-
-impl<'de> Visitor<'de> for Text<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut raw: A) -> Result<Self, A::Error> {
-        let text = raw.next_entry()?.map(|(IgnoredAny, text)| Self(Cow::Borrowed(text)));
-        text.ok_or_else(|| de::Error::custom("no JSON"))
-    }
-
-    fn visit_newtype_struct<D: Deserializer<'de>>(self, parsed: D) -> Result<Self, D::Error> {
-        Ok(Self(Value::deserialize(parsed)?.to_string().into()))
-    }
 }
 
 #[cfg(test)]
@@ -198,6 +217,29 @@ mod tests {
         assert_ne!(listed, fingerprint(r#"{"data":{"kind":""},"metadata":{}}"#));
         assert_ne!(listed, fingerprint(r#"{"data":{},"metadata":{"kind":""}}"#));
         assert_ne!(listed, fingerprint(r#"{"spec":{},"metadata":{}}"#));
+    }
+
+    #[test]
+    fn stripping_keeps_the_identity_and_every_other_field() {
+        let cases = [
+            (r#""managedFields":[{}],"annotations":{"@":"x"}"#, r#""managedFields":null,"annotations":null"#),
+            (r#""annotations":{"@":"x","a\"":"\n"},"managedFields":7"#, r#""annotations":{"a\"":"\n"},"managedFields":null"#),
+            (r#""annotations":{"a":"@"}"#, r#""annotations":{"a":"@"}"#),
+            (r#""annotations":["@"]"#, r#""annotations":["@"]"#),
+        ];
+        for spelling in [LAST_APPLIED.to_owned(), LAST_APPLIED.replace('/', r"\/")] {
+            let object = |fields: &str| {
+                let json = r#"{"metadata":{"namespace":"n",FIELDS,"name":"\u0061","uid":"u"},"spec":{"managedFields":1}}"#;
+                json.replace("FIELDS", fields).replace('@', &spelling)
+            };
+            for (before, after) in cases {
+                let mut raw = read(&object(before));
+                raw.strip_apply_metadata();
+                assert_eq!(raw.json(), object(after));
+                assert_eq!(raw.key(), KeyRef { namespace: "n", name: "a" });
+                assert_eq!(raw.identity().uid, "u");
+            }
+        }
     }
 
     #[test]
