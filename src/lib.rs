@@ -36,6 +36,8 @@
 //! and leaves no write half done. Writes allocate, so they are as lock-free as the global allocator,
 //! and they call the wakers of sleeping subscribers, which are the async runtime's code.
 
+#[doc(hidden)]
+pub mod demand;
 pub mod dependency;
 mod feed;
 mod hash;

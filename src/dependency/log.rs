@@ -19,11 +19,20 @@ pub(super) enum Entry {
     Gone,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Plain,
+    /// A lease has been logged. Dropping an edge may release one, so that must not wait in the log.
+    Leasing,
+    NoLeases,
+    Closed,
+}
+
 #[derive(Clone)]
 struct Entries<R> {
     stack: Stack<(R, Entry)>,
     len: usize,
-    is_closed: bool,
+    mode: Mode,
 }
 
 impl<R: Clone> State for Entries<R> {}
@@ -35,7 +44,7 @@ pub(super) struct Log<R> {
 
 impl<R: Clone> Log<R> {
     pub(super) fn new() -> Self {
-        let entries = Root::new(Entries { stack: Stack::new(), len: 0, is_closed: false });
+        let entries = Root::new(Entries { stack: Stack::new(), len: 0, mode: Mode::Plain });
         Self { entries, owner: AtomicWaker::new() }
     }
 
@@ -44,11 +53,20 @@ impl<R: Clone> Log<R> {
     }
 
     pub(super) fn push(&self, reader: &R, entry: &Entry) {
-        let len = self.entries.update(|Entries { stack, len, is_closed }| {
-            let pushed = || stack.pushed((reader.clone(), entry.clone()));
-            ((!is_closed).then(|| Entries { stack: pushed(), len: len + 1, is_closed: false }), len + 1)
+        let is_lease = matches!(entry, Entry::Read(Subject::Lease(_), _));
+        let drops_edges = matches!(entry, Entry::Finished | Entry::Gone);
+        let wakes_owner = self.entries.update(|Entries { stack, len, mode }| {
+            let mode = match mode {
+                Mode::Closed => return (None, false),
+                Mode::NoLeases if is_lease => return (None, false),
+                _ if is_lease => Mode::Leasing,
+                _ => *mode,
+            };
+            let (stack, len) = (stack.pushed((reader.clone(), entry.clone())), len + 1);
+            let wakes_owner = len.is_multiple_of(WORTH_A_WAKE_UP) || drops_edges && mode == Mode::Leasing;
+            (Some(Entries { stack, len, mode }), wakes_owner)
         });
-        if len.is_multiple_of(WORTH_A_WAKE_UP) {
+        if wakes_owner {
             self.owner.wake();
         }
     }
@@ -56,7 +74,7 @@ impl<R: Clone> Log<R> {
     /// Oldest first.
     pub(super) fn take(&self) -> VecDeque<(R, Entry)> {
         let taken = self.entries.update(|entries| {
-            let emptied = || Entries { stack: Stack::new(), len: 0, is_closed: false };
+            let emptied = || Entries { stack: Stack::new(), len: 0, ..*entries };
             ((entries.len > 0).then(emptied), entries.stack.clone())
         });
         taken.oldest_first()
@@ -66,8 +84,12 @@ impl<R: Clone> Log<R> {
         self.owner.register(owner);
     }
 
+    pub(super) fn refuse_leases(&self) {
+        self.entries.update(|entries| (Some(Entries { mode: Mode::NoLeases, ..entries.clone() }), ()));
+    }
+
     /// Drops every entry, later ones too.
     pub(super) fn close(&self) {
-        self.entries.update(|_| (Some(Entries { stack: Stack::new(), len: 0, is_closed: true }), ()));
+        self.entries.update(|_| (Some(Entries { stack: Stack::new(), len: 0, mode: Mode::Closed }), ()));
     }
 }

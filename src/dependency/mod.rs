@@ -34,11 +34,15 @@
 //   what is marked. So a run's reads and finishes may overlap freely.
 
 mod due;
+mod lease;
 mod log;
 mod reads;
 mod subject;
 mod waiting;
 
+#[doc(hidden)]
+pub use lease::Lease;
+pub(crate) use lease::WeakLease;
 pub use reads::{Reads, Recorder};
 #[doc(hidden)]
 pub use subject::Topic;
@@ -49,6 +53,7 @@ use crate::{
 };
 use due::{Due, Moment};
 use hashbrown::hash_map;
+use lease::Leases;
 use log::{Entry, Log};
 use std::{fmt, hash::Hash, sync::Arc, task::Waker};
 use subject::{Subject, key_term};
@@ -63,7 +68,8 @@ struct Reader {
 
 struct Edge {
     is_unread: bool,
-    is_topic: bool,
+    /// To a key or a query, and not to a topic or a lease.
+    is_to_rows: bool,
     /// Spares a reader that still waits from being looked up among the subject's many.
     cohort: Cohort,
 }
@@ -110,8 +116,9 @@ pub struct Dependencies<R: Clone> {
     /// The due readers that were asked for by name.
     requested: Set<R>,
     now: Moment,
-    /// Not counting those to topics.
+    /// Counting only those to rows.
     edges: usize,
+    leases: Leases,
 }
 
 impl<R: Hash + Eq + Clone> Dependencies<R> {
@@ -119,7 +126,8 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
     #[must_use]
     pub fn new() -> Self {
         let (log, waiting, due) = (Arc::new(Log::new()), Waiting::new(), Due::new());
-        Self { log, readers: Map::default(), waiting, due, requested: Set::default(), now: 0, edges: 0 }
+        let (readers, requested, leases) = Default::default();
+        Self { log, readers, waiting, due, requested, now: 0, edges: 0, leases }
     }
 
     /// The handle through which readers read.
@@ -162,7 +170,7 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
         });
     }
 
-    /// Wakes the readers of this topic, or of any in this group.
+    /// Wakes the readers of this topic or lease, or of any topic in this group.
     #[doc(hidden)]
     pub fn wake_topic(&mut self, topic_or_group: Term) {
         self.wake_subjects(|waiting| waiting.topics(topic_or_group));
@@ -219,6 +227,14 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
         self.take_in();
     }
 
+    /// Lets go of every lease, later ones too, as no reader will run again.
+    #[doc(hidden)]
+    pub fn end_leases(&mut self) {
+        self.log.refuse_leases();
+        self.take_in();
+        self.leases = Leases::default();
+    }
+
     fn wake_subjects(&mut self, touched: impl FnOnce(&Waiting<R>) -> Terms) {
         self.take_in();
         for subject in touched(&self.waiting) {
@@ -235,15 +251,18 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
                         hash_map::Entry::Vacant(new) => new.insert_entry(Reader::default()),
                     };
                     for subject in [subject].into_iter().chain(topic.map(Subject::Topic)) {
-                        let is_topic = matches!(subject, Subject::Topic(_));
+                        let is_to_rows = matches!(subject, Subject::Key(_) | Subject::Query(_));
                         let old = known.get().edges.get(&subject.term());
-                        self.edges = self.edges + usize::from(!is_topic)
-                            - usize::from(old.is_some_and(|it| !it.is_topic));
+                        self.edges = self.edges + usize::from(is_to_rows)
+                            - usize::from(old.is_some_and(|it| it.is_to_rows));
+                        if let (Subject::Lease(lease), None) = (&subject, old) {
+                            self.leases.add_edge(lease);
+                        }
                         let cohort = self.waiting.add(known.key(), old.map(|edge| edge.cohort), &subject);
                         known
                             .get_mut()
                             .edges
-                            .insert(subject.term(), Edge { is_unread: false, is_topic, cohort });
+                            .insert(subject.term(), Edge { is_unread: false, is_to_rows, cohort });
                     }
                 }
                 Entry::Finished => self.drop_edges(&reader, |edge| edge.is_unread),
@@ -257,7 +276,11 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
         edges.retain(|subject, edge| {
             if is_dropped(edge) {
                 self.waiting.remove(reader, *subject);
-                self.edges -= usize::from(!edge.is_topic);
+                if edge.is_to_rows {
+                    self.edges -= 1;
+                } else {
+                    self.leases.remove_edge(*subject);
+                }
             }
             !is_dropped(edge)
         });

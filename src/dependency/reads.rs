@@ -1,6 +1,7 @@
 //! The readers' side: recording what each of them reads.
 
 use super::{
+    lease::Lease,
     log::{Entry, Log},
     subject::{Subject, Topic, key_term},
 };
@@ -98,6 +99,14 @@ impl<R: Clone> Reads<R> {
     #[doc(hidden)]
     pub fn depend_on(&self, topic: Topic) {
         self.record(Entry::Read(Subject::Topic(topic), None));
+    }
+
+    /// Depends on `lease`, and holds it for as long. If it is void, the result is false and its value is outdated.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn keep(&self, lease: &Lease) -> bool {
+        self.record(Entry::Read(Subject::Lease(lease.clone()), None));
+        !lease.is_void()
     }
 
     /// Says that these reads are complete. That drops what the reader has not read since it was last

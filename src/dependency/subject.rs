@@ -1,5 +1,6 @@
 //! What a read can depend on, and the terms that stand for it.
 
+use super::lease::Lease;
 use crate::table::{Query, RowChange, Term, TermSpace};
 use smallvec::SmallVec;
 use std::{any::Any, hash::Hash, sync::Arc};
@@ -45,6 +46,7 @@ pub(super) enum Subject {
     Key(Term),
     Query(Arc<dyn TrackedQuery>),
     Topic(Topic),
+    Lease(Lease),
 }
 
 impl Subject {
@@ -62,6 +64,7 @@ impl Subject {
         match self {
             Self::Key(term) | Self::Topic(Topic { term, .. }) => *term,
             Self::Query(query) => query.term(),
+            Self::Lease(lease) => lease.term(),
         }
     }
 }

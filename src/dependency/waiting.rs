@@ -59,7 +59,7 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
             readers.insert(reader.clone(), ());
         }
         match subject {
-            Subject::Key(_) => {}
+            Subject::Key(_) | Subject::Lease(_) => {}
             Subject::Topic(topic) => {
                 if self.topics.insert(topic.group, term) {
                     self.filed.entry(term).or_default().places.push(topic.group);

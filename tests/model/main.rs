@@ -2,6 +2,7 @@
 //! by checking recorded histories for linearizability.
 
 mod batches;
+mod demand;
 mod ledgers;
 mod linearizability;
 mod properties;

@@ -1,7 +1,7 @@
 use crate::{beside, model};
 use modelled_core::{
     FeedEvent, Subscription,
-    dependency::{Dependencies, Recorder},
+    dependency::{Dependencies, Lease, Recorder},
     table::{Index, Query, RowChange, Table, TableSnapshot},
 };
 use std::{iter, sync::Arc};
@@ -133,6 +133,24 @@ fn a_read_against_a_finish_of_the_same_run() {
         read();
         world.table.insert(0, 7);
         assert!(owner.hands_out_app());
+    });
+}
+
+#[test]
+fn keeping_a_lease_against_voiding_it() {
+    model(|| {
+        let ((world, mut owner), lease) = (start(), Lease::new(|| ()));
+        let issued = lease.clone();
+        let issuer = beside(&world, move |world| {
+            let term = issued.void();
+            // The write stands for the notice that carries the term to the owner.
+            world.table.insert(1, 0);
+            owner.collect();
+            owner.dependencies.wake_topic(term);
+            owner.hands_out_app()
+        });
+        let is_kept = world.recorder.begin("app").keep(&lease);
+        assert!(issuer() || !is_kept, "the reader keeps an outdated value");
     });
 }
 
