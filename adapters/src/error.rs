@@ -15,7 +15,7 @@ pub struct Error {
     object: Option<ObjectKey>,
 }
 
-/// The class of an [`Error`].
+/// The class of an [`Error`]. Where a watch retries, so does an on-demand cache's fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -58,6 +58,22 @@ impl Error {
         Self { object: Some(key.into()), ..Self::new(ErrorKind::Undecodable, origin, message) }
     }
 
+    /// The fetch of `key` went wrong.
+    pub(crate) fn unfetched(kind: ErrorKind, origin: &Arc<str>, key: KeyRef<'_>, reason: &str) -> Self {
+        let hint =
+            if kind == ErrorKind::Forbidden { " (an on-demand cache needs the right to `get`)" } else { "" };
+        let message = format!("{:?} cannot be fetched{hint}: {reason}", key.to_string());
+        Self { object: Some(key.into()), ..Self::new(kind, origin, message) }
+    }
+
+    pub(crate) fn from_fetch(origin: &Arc<str>, key: KeyRef<'_>, error: &kube::Error) -> Self {
+        let (kind, reason) = match error {
+            kube::Error::Api(status) => from_status(status),
+            other => (ErrorKind::Unavailable, other.to_string()),
+        };
+        Self::unfetched(kind, origin, key, &reason)
+    }
+
     pub(crate) fn unnamed(origin: &Arc<str>) -> Self {
         Self::new(ErrorKind::Unnamed, origin, "an object has no metadata.name")
     }
@@ -97,7 +113,7 @@ impl Error {
         &self.origin
     }
 
-    /// The namespace and name of the object that does not deserialize, if that is what went wrong.
+    /// The namespace and name of the object that does not deserialize or cannot be fetched, if that is what went wrong.
     #[must_use]
     pub fn object(&self) -> Option<(&str, &str)> {
         self.object.as_ref().map(ObjectKey::as_key_ref).map(|key| (key.namespace, key.name))

@@ -7,6 +7,7 @@
 //! | run a kube-runtime `Controller` on it | [`Cache::controller`] |
 //! | be reconciled again when something that you read changes | [`Tracker`] |
 //! | list by namespace, label, owner or your own index | [`Query`], [`Cache::add_index`] |
+//! | hold less: compressed objects, or only those that are read | `Packed`, [`OnDemandCache`] |
 //! | read your own writes | [`Cache::wait_for_write`] |
 //! | follow kinds chosen at run time, without storing them | [`DynamicWatches`], [`deduplicate`] |
 //! | answer a readiness probe | [`Cache::health`] |
@@ -15,16 +16,19 @@
 //!
 //! # Features
 //!
-//! `metrics` exports [`Stats`] through the `metrics` crate. Your own `Cargo.toml` chooses the Kubernetes
-//! version (a feature of `k8s-openapi`) and the TLS stack (a feature of `kube`). This crate turns on
-//! kube-runtime's `unstable-runtime-stream-control` and `unstable-runtime-reconcile-on`.
+//! `metrics` exports [`Stats`] through the `metrics` crate, and `packed` adds `Packed`. Your own `Cargo.toml`
+//! chooses the Kubernetes version (a feature of `k8s-openapi`) and the TLS stack (a feature of `kube`). This
+//! crate turns on kube-runtime's `unstable-runtime-stream-control` and `unstable-runtime-reconcile-on`.
 
 mod cache;
 mod controller;
 mod error;
 mod object;
 mod observe;
+mod on_demand;
 mod pace;
+#[cfg(feature = "packed")]
+mod packed;
 mod query;
 mod reads;
 mod redact;
@@ -40,6 +44,9 @@ pub use error::{Error, ErrorKind};
 pub use kube_lockfree_core::*;
 pub use object::{Watchable, restore_kind};
 pub use observe::{Health, Stats};
+pub use on_demand::{OnDemandBuilder, OnDemandCache};
+#[cfg(feature = "packed")]
+pub use packed::Packed;
 pub use query::{Index, Query};
 pub use reads::{Reads, Tracker};
 pub use storeless::{DynamicWatches, News, Sighting, deduplicate};

@@ -1,12 +1,7 @@
 //! A cache's options.
 
 use super::{
-    Cache, Handle,
-    edits::Edits,
-    intake::Intake,
-    task::Task,
-    transform::Transforms,
-    undecodable,
+    Cache, Handle, edits::Edits, intake::Intake, task::Task, transform::Transforms, undecodable,
     update::Objects,
 };
 use crate::{
@@ -14,7 +9,7 @@ use crate::{
     watch::{Events, Periods, Server, Supervisor, Watches},
 };
 use futures::{Stream, StreamExt};
-use kube::Api;
+use kube::{Api, Resource};
 use kube_runtime::watcher;
 use std::{
     fmt,
@@ -67,8 +62,12 @@ impl<K: Watchable> CacheBuilder<K> {
     }
 
     /// Adds a watch. [`Cache::add_watch`] adds more later.
-    pub fn watch(mut self, api: Api<K>, config: watcher::Config) -> Self {
-        self.servers.push(Server { api, config, dyntype: self.dyntype.clone() });
+    pub fn watch(self, api: Api<K>, config: watcher::Config) -> Self {
+        self.watch_through(api, config)
+    }
+
+    pub(crate) fn watch_through(mut self, api: Api<impl Resource>, config: watcher::Config) -> Self {
+        self.servers.push(Server::new(api, config, &self.dyntype));
         self
     }
 
@@ -146,6 +145,13 @@ impl<K: Watchable> CacheBuilder<K> {
     /// Outside a Tokio runtime.
     #[must_use = "dropping the cache stops it"]
     pub fn build(self) -> Cache<K> {
+        let (cache, task) = self.assemble();
+        tokio::spawn(task);
+        cache
+    }
+
+    /// The cache, and the task that runs it.
+    pub(crate) fn assemble(self) -> (Cache<K>, impl Future<Output = ()> + Send + use<K>) {
         let objects: Arc<Objects<K>> = Arc::new(Objects::with_built_in_index(|object: &Arc<K>, add| {
             built_in_terms(object.meta()).for_each(add);
         }));
@@ -155,7 +161,7 @@ impl<K: Watchable> CacheBuilder<K> {
         let undecodables = Arc::new(undecodable::new_table());
         let edits = Edits::new(Arc::clone(&objects), Arc::clone(&undecodables));
         let intake = Intake::new(edits, Arc::clone(&watches.status), self.transforms);
-        tokio::spawn(Task(Supervisor::new(intake, &watches.status, commands)).run());
+        let task = Task(Supervisor::new(intake, &watches.status, commands));
         let handle = Handle {
             objects,
             undecodables,
@@ -164,7 +170,7 @@ impl<K: Watchable> CacheBuilder<K> {
             dyntype: self.dyntype,
             lag_limit: self.lag_limit,
         };
-        Cache { handle: Arc::new(handle), filter: None }
+        (Cache { handle: Arc::new(handle), filter: None }, task.run())
     }
 }
 

@@ -60,7 +60,7 @@ fn event_for<K>(update: Update<K>) -> Option<Result<CacheEvent<K>, Error>> {
             (None, new) => CacheEvent::Added(new?),
         },
         Update::Notice(Notice::Failed(error)) | Update::Stopped(error) => return Some(Err(error)),
-        Update::Upset(_) | Update::Notice(Notice::Outdated(_)) => return None,
+        Update::Upset(_) | Update::Voided(_) | Update::Notice(_) => return None,
     }))
 }
 

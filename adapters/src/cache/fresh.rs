@@ -16,7 +16,7 @@ use futures::{
     channel::oneshot,
     future::{join, join_all},
 };
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use kube_lockfree_core::{
     ResourceVersion,
     ledger::{KeyRef, Write},
@@ -58,6 +58,15 @@ impl<K: Watchable> Cache<K> {
     /// [`ErrorKind::Undecodable`] if the cache cannot show the object's state. Also [`ErrorKind::Stopped`] and
     /// [`ErrorKind::Unnamed`].
     pub async fn wait_for_write(&self, written: &K, patience: Duration) -> Result<(), Error> {
+        self.wait_for_write_of(written, patience).await
+    }
+
+    /// For any form of the object.
+    pub(crate) async fn wait_for_write_of(
+        &self,
+        written: &impl Resource,
+        patience: Duration,
+    ) -> Result<(), Error> {
         // Removing the last finalizer deletes the object, and the response carries the version from before.
         let is_released = written.meta().deletion_timestamp.is_some() && written.finalizers().is_empty();
         let (uid, version) = (written.uid(), written.resource_version());
@@ -77,6 +86,15 @@ impl<K: Watchable> Cache<K> {
     /// # Errors
     /// As for [`Cache::wait_for_write`].
     pub async fn wait_for_delete(&self, deleted: &K, patience: Duration) -> Result<(), Error> {
+        self.wait_for_delete_of(deleted, patience).await
+    }
+
+    /// For any form of the object.
+    pub(crate) async fn wait_for_delete_of(
+        &self,
+        deleted: &impl Resource,
+        patience: Duration,
+    ) -> Result<(), Error> {
         let uid = deleted.meta().uid.clone();
         let is_still_alive = move |held: &K| {
             (uid.is_none() || uid == held.meta().uid) && held.meta().deletion_timestamp.is_none()
@@ -86,7 +104,7 @@ impl<K: Watchable> Cache<K> {
 
     async fn wait_for(
         &self,
-        object: &K,
+        object: &impl Resource,
         predates_it: impl Fn(&K) -> bool + Send + Sync + 'static,
         patience: Duration,
     ) -> Result<(), Error> {

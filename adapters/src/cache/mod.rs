@@ -20,9 +20,10 @@ pub use filter::ChangeFilter;
 pub(crate) use hook::Hook;
 use snapshot::find;
 pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
+pub(crate) use transform::Transforms;
 pub use transform::strip_managed_fields;
 pub(crate) use undecodable::find_selectable;
-pub(crate) use update::Update;
+pub(crate) use update::{Objects, Update};
 
 use crate::{
     error::{Error, ErrorKind},
@@ -43,7 +44,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 use undecodable::Undecodables;
-use update::{Objects, updates, with_sizes};
+use update::{updates, with_sizes};
 
 /// The objects of one kind, kept current by one or more watches and read without a lock.
 ///
@@ -153,7 +154,7 @@ impl<K: Watchable> Cache<K> {
     where
         Keys: IntoIterator<Item: Hash + Eq + Send + Sync + 'static>,
     {
-        Index { index: self.objects().add_index(move |object| keys_of(object)) }
+        Index { index: self.objects().add_index(move |object| keys_of(object)), unreadable: None }
     }
 
     /// A handle to the same cache whose controllers, triggers and subscriptions ignore the updates
@@ -168,7 +169,9 @@ impl<K: Watchable> Cache<K> {
     #[must_use]
     pub fn health(&self) -> Health {
         let undecodables = self.undecodables().snapshot();
-        self.coverage().health().with_undecodable(undecodables.iter().map(|(_, object)| &object.error))
+        let of_fetches = self.status().fetching.get().map(|fetching| fetching.errors()).unwrap_or_default();
+        let errors = undecodables.iter().map(|(_, object)| &object.error).chain(of_fetches.values());
+        self.coverage().health().with_errors_of_objects(errors)
     }
 
     /// An error for each object that does not deserialize now, in no particular order.
@@ -186,7 +189,7 @@ impl<K: Watchable> Cache<K> {
     }
 
     #[inline]
-    pub(crate) fn objects(&self) -> &Objects<K> {
+    pub(crate) fn objects(&self) -> &Arc<Objects<K>> {
         &self.handle.objects
     }
 
@@ -213,7 +216,7 @@ impl<K: Watchable> Cache<K> {
         &self.status().coverage
     }
 
-    fn status(&self) -> &Arc<Status<K>> {
+    pub(crate) fn status(&self) -> &Arc<Status<K>> {
         &self.handle.watches.status
     }
 
@@ -262,7 +265,7 @@ impl<K: Watchable> Cache<K> {
         is_done.await.map_err(|_| self.stopped())
     }
 
-    fn stopped(&self) -> Error {
+    pub(crate) fn stopped(&self) -> Error {
         match self.health() {
             Health::Stopped(error) => error,
             _ => Error::new(ErrorKind::Stopped, self.name(), "the cache stopped"),

@@ -34,7 +34,7 @@ impl<K: Resource> Snapshot<K> {
     #[must_use]
     pub fn list(&self, query: &Query<K>) -> Vec<Arc<K>> {
         let found = self.0.select(&query.lookups).map(|(_, object)| object);
-        found.filter(|object| query.admits(object)).cloned().collect()
+        found.filter(|object| query.admits(&***object)).cloned().collect()
     }
 
     /// Every object, in no particular order.

@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, future::ready, stream};
 use kube_lockfree_core::{
     FeedEvent,
     ledger::ObjectKey,
-    table::{RowChange, Table, TableSnapshot},
+    table::{RowChange, Table, TableSnapshot, Term},
 };
 use std::sync::Arc;
 
@@ -28,6 +28,8 @@ pub(crate) enum Update<K> {
     Changed(Changed<K>),
     Upset(Arc<Upset>),
     Notice(Notice),
+    /// From the on-demand cache whose metadata this is: the holders of this lease must read again.
+    Voided(Term),
     /// Always last.
     Stopped(Error),
 }
@@ -59,7 +61,7 @@ pub(super) fn updates<K: Watchable>(
 pub(super) fn with_sizes<K>(counted: Stats, objects: &Objects<K>, undecodables: &Undecodables) -> Stats {
     Stats {
         objects: objects.len(),
-        undecodable: undecodables.len(),
+        undecodable: counted.undecodable + undecodables.len(),
         subscriber_lag: objects.max_lag(),
         ..counted
     }

@@ -28,7 +28,7 @@ impl<K: Watchable> Cache<K> {
     /// # }
     /// ```
     pub fn add_watch(&self, api: Api<K>, config: watcher::Config) -> WatchId {
-        self.handle.watches.add(Server { api, config, dyntype: self.handle.dyntype.clone() })
+        self.handle.watches.add(Server::new(api, config, self.dyntype()))
     }
 
     /// Stops a watch, shortly, and deletes the objects that only it covered. An unknown id does nothing.

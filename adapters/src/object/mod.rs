@@ -15,6 +15,8 @@ pub(crate) use kind::scope_of;
 pub(crate) use raw::Raw;
 pub(crate) use stored::{Fingerprint, Stored};
 pub(crate) use terms::{Fact, built_in_terms};
+#[cfg(feature = "packed")]
+pub(crate) use text::Text;
 
 use serde::de::DeserializeOwned;
 use std::{fmt::Debug, hash::Hash};

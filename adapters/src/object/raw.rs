@@ -56,7 +56,8 @@ impl Raw {
         }
         // Annotations that do not parse are left for the decoder to report.
         if !self.spans[ANNOTATIONS].is_empty()
-            && let Ok(mut annotations) = serde_json::from_str::<BTreeMap<String, &RawValue>>(self.part(ANNOTATIONS))
+            && let Ok(mut annotations) =
+                serde_json::from_str::<BTreeMap<String, &RawValue>>(self.part(ANNOTATIONS))
             && annotations.remove(LAST_APPLIED).is_some()
             && let Ok(rest) = serde_json::to_string(&Some(annotations).filter(|rest| !rest.is_empty()))
         {
@@ -223,7 +224,10 @@ mod tests {
     fn stripping_keeps_the_identity_and_every_other_field() {
         let cases = [
             (r#""managedFields":[{}],"annotations":{"@":"x"}"#, r#""managedFields":null,"annotations":null"#),
-            (r#""annotations":{"@":"x","a\"":"\n"},"managedFields":7"#, r#""annotations":{"a\"":"\n"},"managedFields":null"#),
+            (
+                r#""annotations":{"@":"x","a\"":"\n"},"managedFields":7"#,
+                r#""annotations":{"a\"":"\n"},"managedFields":null"#,
+            ),
             (r#""annotations":{"a":"@"}"#, r#""annotations":{"a":"@"}"#),
             (r#""annotations":["@"]"#, r#""annotations":["@"]"#),
         ];

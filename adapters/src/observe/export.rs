@@ -33,6 +33,10 @@ mod enabled {
         counter!("kube_lockfree_duplicates_total", &labels).increment(stats.duplicates - last.duplicates);
         counter!("kube_lockfree_relists_total", &labels).increment(stats.relists - last.relists);
         counter!("kube_lockfree_errors_total", &labels).increment(stats.errors - last.errors);
+        if let Some(held) = stats.held {
+            gauge!("kube_lockfree_held_objects", &labels).set(held as f64);
+            counter!("kube_lockfree_fetches_total", &labels).increment(stats.fetches - last.fetches);
+        }
         let since_epoch = |time: Option<SystemTime>| time?.duration_since(SystemTime::UNIX_EPOCH).ok();
         gauge!("kube_lockfree_stale_since_timestamp_seconds", &labels)
             .set(since_epoch(stats.stale_since).unwrap_or_default());

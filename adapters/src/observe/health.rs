@@ -4,7 +4,7 @@ use crate::error::Error;
 use std::fmt;
 
 /// Whether a cache can be trusted, with the current error of each failing watch, and of up to 10 objects
-/// that do not deserialize.
+/// that do not deserialize or cannot be fetched.
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::Secret;
@@ -19,7 +19,7 @@ use std::fmt;
 pub enum Health {
     /// Every watch has listed and works, and every object deserializes.
     Healthy,
-    /// Some watches fail, or some objects do not deserialize. The rest is current.
+    /// Some watches fail, or some objects do not deserialize or cannot be fetched. The rest is current.
     Degraded(Vec<Error>),
     /// The cache is not [ready](crate::Cache::ready): a watch has yet to list.
     Starting(Vec<Error>),
@@ -32,8 +32,7 @@ pub enum Health {
 const MOST_OBJECTS_NAMED: usize = 10;
 
 impl Health {
-    /// Adds the errors of the objects that do not deserialize.
-    pub(crate) fn with_undecodable<'a>(mut self, objects: impl Iterator<Item = &'a Error>) -> Self {
+    pub(crate) fn with_errors_of_objects<'a>(mut self, objects: impl Iterator<Item = &'a Error>) -> Self {
         let mut objects = Vec::from_iter(objects.take(MOST_OBJECTS_NAMED).cloned());
         objects.sort_by(|a, b| a.object().cmp(&b.object()));
         match &mut self {

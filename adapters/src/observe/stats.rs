@@ -14,6 +14,10 @@ use std::{
 pub struct Stats {
     /// Objects known now.
     pub objects: usize,
+    /// Of those, the ones that an [`OnDemandCache`](crate::OnDemandCache) holds whole. `None` for anything else.
+    pub held: Option<usize>,
+    /// Requests for whole objects that an on-demand cache has sent.
+    pub fetches: u64,
     /// Objects that do not deserialize now. Those that never did are not among a cache's `objects`.
     pub undecodable: usize,
     /// Watches running now.

@@ -2,7 +2,7 @@
 
 mod condition;
 
-use crate::object::Undecodable;
+use crate::{error::Error, object::Undecodable};
 use condition::Condition;
 use kube::{Resource, core::Selector};
 use kube_lockfree_core::table;
@@ -11,11 +11,15 @@ use std::{fmt, hash::Hash, sync::Arc};
 /// A secondary index, from [`Cache::add_index`](crate::Cache::add_index). Look keys up with [`Query::indexed`].
 pub struct Index<K, Key> {
     pub(crate) index: table::Index<Arc<K>, Key>,
+    pub(crate) unreadable: Option<Unreadable<K>>,
 }
+
+/// Finds the objects that an index has no keys for because they do not unpack, and gives the error of each.
+type Unreadable<K> = (table::Index<Arc<K>, ()>, fn(&K) -> Option<Error>);
 
 impl<K, Key> Clone for Index<K, Key> {
     fn clone(&self) -> Self {
-        Self { index: self.index.clone() }
+        Self { index: self.index.clone(), unreadable: self.unreadable.clone() }
     }
 }
 
@@ -45,13 +49,19 @@ pub struct Query<K> {
     conditions: Vec<Condition>,
     /// The terms of the conditions, and the keys in the user's indexes.
     pub(crate) lookups: table::Query<Arc<K>>,
+    unreadable: Option<Unreadable<K>>,
     pub(crate) skips_undecodable: bool,
 }
 
 impl<K> Query<K> {
     /// Every object.
     pub fn all() -> Self {
-        Self { conditions: Vec::new(), lookups: table::Query::all(), skips_undecodable: false }
+        Self {
+            conditions: Vec::new(),
+            lookups: table::Query::all(),
+            unreadable: None,
+            skips_undecodable: false,
+        }
     }
 
     /// Only those in `namespace`.
@@ -75,7 +85,8 @@ impl<K> Query<K> {
         K: 'static,
         Key: Hash + Eq + Send + Sync + 'static,
     {
-        Self { lookups: self.lookups.indexed(&index.index, key), ..self }
+        let unreadable = self.unreadable.or_else(|| index.unreadable.clone());
+        Self { lookups: self.lookups.indexed(&index.index, key), unreadable, ..self }
     }
 
     /// Makes a [tracked list](crate::Reads::list) leave out the objects that do not deserialize, and not fail.
@@ -116,7 +127,7 @@ impl<K> Query<K> {
 
 impl<K: Resource> Query<K> {
     /// Whether an object that the lookups found meets the conditions.
-    pub(crate) fn admits(&self, object: &K) -> bool {
+    pub(crate) fn admits(&self, object: &impl Resource) -> bool {
         meets(&self.conditions, object)
     }
 
@@ -125,9 +136,28 @@ impl<K: Resource> Query<K> {
     where
         K: 'static,
     {
-        self.lookups
-            .clone()
-            .filter(self.conditions.clone(), |conditions, object| meets(conditions, &**object))
+        self.meeting_the_conditions(self.lookups.clone())
+    }
+
+    /// Selects the objects that meet the conditions, but that an index cannot read.
+    pub(crate) fn unreadable(&self) -> Option<table::Query<Arc<K>>>
+    where
+        K: 'static,
+    {
+        let (index, _) = self.unreadable.as_ref().filter(|_| !self.skips_undecodable)?;
+        Some(self.meeting_the_conditions(self.built_in_lookups().indexed(index, ())))
+    }
+
+    /// Why an index cannot read `object`.
+    pub(crate) fn why_unreadable(&self, object: &K) -> Option<Error> {
+        self.unreadable.as_ref().and_then(|(_, error_of)| error_of(object))
+    }
+
+    fn meeting_the_conditions(&self, lookups: table::Query<Arc<K>>) -> table::Query<Arc<K>>
+    where
+        K: 'static,
+    {
+        lookups.filter(self.conditions.clone(), |conditions, object| meets(conditions, &**object))
     }
 }
 
@@ -137,7 +167,8 @@ fn meets(conditions: &[Condition], object: &impl Resource) -> bool {
 
 impl<K> Clone for Query<K> {
     fn clone(&self) -> Self {
-        Self { conditions: self.conditions.clone(), lookups: self.lookups.clone(), ..*self }
+        let (conditions, lookups) = (self.conditions.clone(), self.lookups.clone());
+        Self { conditions, lookups, unreadable: self.unreadable.clone(), ..*self }
     }
 }
 

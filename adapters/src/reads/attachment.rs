@@ -51,6 +51,7 @@ impl Inlet {
 impl Drop for Inlet {
     fn drop(&mut self) {
         self.attachment.has_ended.store(true, Relaxed);
+        self.attachment.wakeups.lock().end_leases();
     }
 }
 
@@ -113,6 +114,7 @@ fn wake<Input: Watchable>(wakeups: &Wakeups, cache: TermSpace, update: Update<In
     match update {
         Update::Changed(changed) => wakeups.lock().wake(&changed),
         Update::Notice(Notice::Outdated(readers)) => wake_topics(wakeups, cache, &readers),
+        Update::Voided(lease) => wakeups.lock().wake_topic(lease),
         Update::Upset(upset) => {
             for terms in &upset.states {
                 wakeups.lock().wake_for_unknown::<Arc<Input>>(cache, &upset.key, terms.as_deref());

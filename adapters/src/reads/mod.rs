@@ -1,6 +1,7 @@
 //! Tracked reads of caches, and the wake-ups that they turn into.
 
 mod attachment;
+mod fetch;
 mod reconcile;
 mod tracker;
 mod wakeups;

@@ -9,7 +9,7 @@ use crate::{
     watch::{LeftOut, Readers},
 };
 use kube_lockfree_core::{
-    dependency::{self, Topic},
+    dependency::{self, Lease, Topic},
     ledger::{KeyRef, ObjectKey},
 };
 use std::{fmt, sync::Arc, task::Poll};
@@ -80,10 +80,19 @@ impl<K: Watchable> Reads<K> {
         cache: &Cache<Input>,
         query: &Query<Input>,
     ) -> Result<Vec<Arc<Input>>, Error> {
-        let select = |topic: Topic| self.reads.select_under(Some(topic), cache.objects(), &query.whole());
-        let (rows, left_out) = self.read(cache, query.namespace(), select).await?;
+        let select_unreadable =
+            || query.unreadable().map_or_else(Vec::new, |query| self.reads.select(cache.objects(), &query));
+        // Before and after, so that an object which turns good or bad meanwhile does not pass for absent.
+        let select = |topic: Topic| {
+            let before = select_unreadable();
+            let rows = self.reads.select_under(Some(topic), cache.objects(), &query.whole());
+            (rows, before.into_iter().chain(select_unreadable()))
+        };
+        let ((rows, unreadable), left_out) = self.read(cache, query.namespace(), select).await?;
         let is_wanted =
             |key: &ObjectKey| left_out.is_empty() || !left_out.contains_key(key.as_key_ref().namespace);
+        let mut unreadable = unreadable.filter(|(key, _)| is_wanted(key));
+        unreadable.find_map(|(_, object)| query.why_unreadable(&object)).map_or(Ok(()), Err)?;
         cache.undecodables().read(|undecodables| {
             if !query.skips_undecodable
                 && let Some(object) = find_selectable(undecodables, query, is_wanted)
@@ -104,6 +113,11 @@ impl<K: Watchable> Reads<K> {
     /// but never a missed one.
     pub fn finish(self) {
         self.reads.finish();
+    }
+
+    /// Depends on `lease`, unless it is void. Its cache must have been read already.
+    pub(super) fn keep(&self, lease: &Lease) -> bool {
+        self.reads.keep(lease)
     }
 
     /// Waits until `namespace` can be read, and returns what `read` gives and the namespaces to leave out.

@@ -75,7 +75,7 @@ impl<K: Watchable<DynamicType = ApiResource>> DynamicWatches<K> {
     ///
     /// A kind that the server does not serve is retried for ever, as its CRD may be on its way.
     pub fn add(&self, api: Api<K>, resource: &ApiResource, config: watcher::Config) -> WatchId {
-        self.watches.add(Server { api, config, dyntype: resource.clone() })
+        self.watches.add(Server::new(api, config, resource))
     }
 
     /// Stops a watch, and silently forgets the objects that no other covers. An unknown id does nothing.
@@ -89,7 +89,11 @@ impl<K: Watchable<DynamicType = ApiResource>> DynamicWatches<K> {
     #[must_use]
     pub fn health(&self) -> Health {
         let undecodable = self.holdings.undecodable.snapshot();
-        self.watches.status.coverage.health().with_undecodable(undecodable.values().map(|(error, _)| error))
+        self.watches
+            .status
+            .coverage
+            .health()
+            .with_errors_of_objects(undecodable.values().map(|(error, _)| error))
     }
 
     /// An error for each object that does not deserialize now, in no particular order.

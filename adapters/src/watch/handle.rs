@@ -12,21 +12,37 @@ use crate::{
     object::{Watchable, scope_of},
     observe::{Counters, Stats},
 };
-use kube_lockfree_core::source::{self, Receiver, Sender};
-use std::sync::Arc;
+use kube_lockfree_core::{
+    MapSnapshot,
+    ledger::ObjectKey,
+    source::{self, Receiver, Sender},
+};
+use std::sync::{Arc, OnceLock};
 
 /// What a supervisor writes and its handles read.
 pub(crate) struct Status<K: Watchable> {
     pub(crate) name: Arc<str>,
     pub(crate) coverage: Coverage<K>,
-    pub(super) counters: Counters,
+    pub(crate) counters: Counters,
     pub(super) periods: Periods,
+    pub(crate) fetching: OnceLock<Box<dyn Fetching>>,
+}
+
+/// An on-demand cache, as the watches of its metadata know it.
+pub(crate) trait Fetching: Send + Sync {
+    /// A watch of this namespace, or for `None` of all, has listed again.
+    fn on_relist(&self, namespace: Option<&str>);
+    fn errors(&self) -> MapSnapshot<ObjectKey, Error>;
+    /// Its own figures. The others are left at their defaults.
+    fn stats(&self) -> Stats;
 }
 
 impl<K: Watchable> Status<K> {
     pub(crate) fn stats(&self) -> Stats {
         let (watches, stale_since) = (self.coverage.watches().len(), self.coverage.stale_since());
-        Stats { watches, stale_since, ..self.counters.stats() }
+        let Stats { held, fetches, undecodable, .. } =
+            self.fetching.get().map(|it| it.stats()).unwrap_or_default();
+        Stats { watches, stale_since, held, fetches, undecodable, ..self.counters.stats() }
     }
 
     /// Logs and counts an object that has no name or does not deserialize.
@@ -54,7 +70,8 @@ impl<K: Watchable, C> Watches<K, C> {
     pub(crate) fn new(name: &str, periods: Periods) -> (Self, Receiver<Command<K, C>>) {
         let (commands, inbox) = source::channel(name, usize::MAX);
         let name: Arc<str> = name.into();
-        let status = Status { coverage: Coverage::new(&name), name, counters: Counters::default(), periods };
+        let (counters, fetching) = Default::default();
+        let status = Status { coverage: Coverage::new(&name), name, counters, periods, fetching };
         (Self { status: Arc::new(status), commands }, inbox)
     }
 

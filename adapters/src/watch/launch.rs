@@ -49,7 +49,7 @@ impl<K: Watchable> Launcher<K> {
                 let mut watch = OwnWatch::new((id, info), server.clone(), self.periods.relist, check);
                 return signals(standing, move |standing, cx| watch.drive(standing, cx));
             }
-            let message = format!("its Api is for another resource: {:?}", server.api.resource_url());
+            let message = format!("its Api is for another resource: {:?}", server.url);
             standing.fail(Error::new(ErrorKind::WrongKind, &info.name, message), Instant::now());
         }
         signals(standing, |_, _| Poll::<Step<K>>::Pending)

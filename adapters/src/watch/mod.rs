@@ -20,7 +20,7 @@ mod watch_set;
 mod wire;
 
 pub(crate) use coverage::Coverage;
-pub(crate) use handle::{Status, Watches};
+pub(crate) use handle::{Fetching, Status, Watches};
 pub use info::WatchId;
 pub(crate) use info::WatchInfo;
 pub(crate) use own::Periods;

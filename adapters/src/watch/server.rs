@@ -8,7 +8,7 @@ use super::{
 use crate::object::{Raw, Watchable, scope_of};
 use futures::{StreamExt, TryStreamExt, channel::mpsc};
 use kube::{
-    Api, Resource,
+    Api, Client, Resource,
     api::ListParams,
     core::{ApiResource, DynamicObject, ObjectList, Request},
 };
@@ -21,22 +21,30 @@ use kube_runtime::watcher::{self, InitialListStrategy};
 /// One watch's view of the API server.
 #[derive(Clone)]
 pub(crate) struct Server<K: Watchable> {
-    pub(crate) api: Api<K>,
-    pub(crate) config: watcher::Config,
-    pub(crate) dyntype: K::DynamicType,
+    pub(crate) client: Client,
+    pub(super) url: String,
+    url_namespace: Option<String>,
+    pub(super) config: watcher::Config,
+    pub(super) dyntype: K::DynamicType,
 }
 
 impl<K: Watchable> Server<K> {
+    /// `api` may be for another form of `K`, as only its client and URL are kept.
+    pub(crate) fn new(api: Api<impl Resource>, config: watcher::Config, dyntype: &K::DynamicType) -> Self {
+        let (url, url_namespace) = (api.resource_url().into(), api.namespace().map(Into::into));
+        Self { client: api.into_client(), url, url_namespace, config, dyntype: dyntype.clone() }
+    }
+
     pub(super) fn scope(&self) -> Scope {
         let selectors = [&self.config.label_selector, &self.config.field_selector].into_iter().flatten();
         let scope =
             selectors.fold(scope_of::<K>(&self.dyntype), |scope, selector| scope.with_selector(selector));
-        self.api.namespace().into_iter().fold(scope, Scope::in_namespace)
+        self.url_namespace.as_deref().into_iter().fold(scope, Scope::in_namespace)
     }
 
     /// Whether the `Api` asks for the resource that its objects will be taken for.
     pub(super) fn has_the_declared_kind(&self) -> bool {
-        let (url, namespace) = (self.api.resource_url(), self.api.namespace());
+        let (url, namespace) = (self.url.as_str(), self.url_namespace.as_deref());
         // `Api::constrain` makes its URL the second way.
         url == K::url_path(&self.dyntype, namespace)
             || url == DynamicObject::url_path(&ApiResource::erase::<K>(&self.dyntype), namespace)
@@ -48,7 +56,7 @@ impl<K: Watchable> Server<K> {
             self.requirements("metadata.namespace")
                 .find_map(|it| it.strip_prefix("==").or(it.strip_prefix('=')))
         };
-        self.api.namespace().or_else(selected).filter(|namespace| !namespace.is_empty())
+        self.url_namespace.as_deref().or_else(selected).filter(|namespace| !namespace.is_empty())
     }
 
     /// The namespaces that the field selector leaves out.
@@ -67,12 +75,12 @@ impl<K: Watchable> Server<K> {
         uses_streaming_list: bool,
         unfinished: Unfinished,
     ) -> (Events<Raw>, mpsc::Receiver<Traffic>) {
-        let (client, traffic) = wire::observe(self.api.clone().into_client(), unfinished);
+        let (client, traffic) = wire::observe(self.client.clone(), unfinished);
         let mut config = self.config.clone();
         if !uses_streaming_list {
             config.initial_list_strategy = InitialListStrategy::ListWatch;
         }
-        let api: Api<RawResource<K>> = Api::all_with(client, &self.api.resource_url().to_owned());
+        let api: Api<RawResource<K>> = Api::all_with(client, &self.url);
         (watcher::watcher(api, config).map_ok(into_raw).boxed(), traffic)
     }
 
@@ -117,10 +125,9 @@ impl<K: Watchable> Server<K> {
             limit,
             ..ListParams::default()
         };
-        let mut request = Request::new(self.api.resource_url()).list_metadata(&params).ok()?;
+        let mut request = Request::new(&self.url).list_metadata(&params).ok()?;
         request.extensions_mut().insert("list_metadata");
-        let client = self.api.clone().into_client();
-        let text = tokio::time::timeout(PATIENCE, client.request_text(request)).await.ok()?.ok()?;
+        let text = tokio::time::timeout(PATIENCE, self.client.request_text(request)).await.ok()?.ok()?;
         serde_json::from_str(&text).ok()
     }
 }

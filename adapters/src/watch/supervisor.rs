@@ -188,6 +188,8 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
                 self.status.counters.count_list(is_first);
                 if is_first {
                     self.wake(self.status.coverage.mark_working(watch));
+                } else if let Some(fetching) = self.status.fetching.get() {
+                    fetching.on_relist(info.namespace());
                 }
             }
             Some(Signal::Record(Ok(record))) => match self.consumer.record(watch, record) {
@@ -243,7 +245,8 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
 impl<K: Watchable, C: Consumer<K>> Drop for Supervisor<K, C> {
     /// Gauges keep their last value, so that must not speak of a cache which is gone.
     fn drop(&mut self) {
-        let mut stats = Stats { watches: 0, ..self.consumer.stats(self.status.stats()) };
+        let mut stats = self.consumer.stats(self.status.stats());
+        (stats.watches, stats.held) = (0, stats.held.and(Some(0)));
         if !self.has_handles() {
             stats = Stats { objects: 0, undecodable: 0, subscriber_lag: 0, stale_since: None, ..stats };
         }

@@ -1,0 +1,162 @@
+//! Passes reads, answers, changes of metadata and time on to the core's demand.
+
+use super::fetcher::{Fetcher, Message};
+use crate::{
+    cache::{Cache, Transforms, Update},
+    error::{Error, ErrorKind},
+    object::{Arrival, Decoder, Fact, Raw, Watchable},
+    observe::Stats,
+    pace::Pace,
+    watch::Fetching,
+};
+use futures::{Stream, StreamExt};
+use kube::core::PartialObjectMeta;
+use kube_lockfree_core::{
+    MapSnapshot,
+    demand::{Answer, Demand, Shelf},
+    ledger::{Incoming, ObjectKey},
+    source::{Receiver, Sender},
+    table::Query,
+};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+use tokio::time::sleep_until;
+
+/// Most updates are of objects that nobody reads, and cost one lookup. This many count as one step.
+const UPDATES_IN_A_STEP: usize = 16;
+
+struct Task<K: Watchable> {
+    demand: Demand<Fetcher<K>>,
+    decoder: Arc<Decoder<K>>,
+    transforms: Transforms<K>,
+    pace: Pace,
+}
+
+/// Subscribes now. The result never ends.
+pub(super) fn start<K: Watchable>(
+    demand: Demand<Fetcher<K>>,
+    metadata: &Cache<PartialObjectMeta<K>>,
+    transforms: Transforms<K>,
+    inbox: Receiver<Message<K>>,
+) -> impl Future<Output = ()> + Send + use<K> {
+    let Fetcher { messages, count, .. } = &demand.host;
+    let view =
+        View { shelf: Arc::clone(demand.shelf()), messages: messages.clone(), fetches: Arc::clone(count) };
+    metadata.status().fetching.get_or_init(|| Box::new(view));
+    let decoder = Arc::new(Decoder::new(metadata.name(), metadata.dyntype()));
+    Task { demand, decoder, transforms, pace: Pace::default() }.run(metadata.updates(), inbox)
+}
+
+impl<K: Watchable> Task<K> {
+    async fn run(
+        mut self,
+        updates: impl Stream<Item = Update<PartialObjectMeta<K>>>,
+        mut inbox: Receiver<Message<K>>,
+    ) {
+        let mut updates = pin!(updates.ready_chunks(UPDATES_IN_A_STEP).fuse());
+        loop {
+            let began_at = self.demand.host.began_at;
+            let deadline = self.demand.next_deadline().and_then(|after| began_at.checked_add(after));
+            tokio::select! {
+                biased;
+                Some(updates) = updates.next() => self.on_updates(updates).await,
+                Some(fetched) = self.demand.host.fetches.next() => {
+                    if let Ok((key, outcome)) = fetched {
+                        self.on_answer(&key, outcome);
+                    }
+                }
+                () = sleep_until(deadline.unwrap_or(began_at)), if deadline.is_some() => {
+                    while self.demand.on_time() {
+                        self.pace.step().await;
+                    }
+                }
+                Some(Ok(message)) = inbox.next() => match message {
+                    Message::Ask(key, waiter) => self.demand.ask(&key, waiter),
+                    Message::Released(key) => self.demand.review(&key),
+                    Message::Relisted(namespace) => self.on_relist(namespace.as_deref()).await,
+                },
+            }
+            self.pace.step().await;
+        }
+    }
+
+    async fn on_updates(&mut self, updates: Vec<Update<PartialObjectMeta<K>>>) {
+        for update in updates {
+            match update {
+                Update::Changed(changed) => self.demand.review(changed.key()),
+                Update::Resync(_) => {
+                    self.for_each(self.demand.keys().cloned().collect(), Demand::review).await
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn on_relist(&mut self, namespace: Option<&str>) {
+        let keys: Vec<ObjectKey> = match namespace {
+            // Not all of the demand's keys, as there may be thousands of such watches.
+            Some(namespace) => self.demand.host.metadata.read(|all| {
+                let query = Query::all().with_built_in([Fact::Namespace(namespace).term()]);
+                all.select(&query).map(|(key, _)| key.clone()).collect()
+            }),
+            None => self.demand.keys().cloned().collect(),
+        };
+        self.for_each(keys, Demand::doubt).await;
+    }
+
+    async fn for_each(&mut self, keys: Vec<ObjectKey>, work: fn(&mut Demand<Fetcher<K>>, &ObjectKey)) {
+        for key in keys {
+            work(&mut self.demand, &key);
+            self.pace.step().await;
+        }
+    }
+
+    fn on_answer(&mut self, key: &ObjectKey, outcome: Result<Raw, Error>) {
+        self.demand.host.aborts.remove(key);
+        match outcome {
+            Ok(raw) => {
+                let object = self.transforms.decode(Arrival::Raw(raw.clone(), Arc::clone(&self.decoder)));
+                // Decoding leaves spare capacity in every `Vec`, and a clone has none.
+                let object = object.as_ref().map(|it| Arc::new(it.clone())).map_err(|bad| bad.error.clone());
+                self.demand.answer(key, Answer::Found(raw.identity(), object));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.demand.answer(key, Answer::Missing(error))
+            }
+            Err(error) => self.demand.answer(key, Answer::Failed(error)),
+        }
+    }
+}
+
+/// What the metadata cache's health, stats and watches see of the task.
+struct View<K: Watchable> {
+    shelf: Arc<Shelf<Fetcher<K>>>,
+    messages: Sender<Message<K>>,
+    fetches: Arc<AtomicU64>,
+}
+
+impl<K: Watchable> Fetching for View<K> {
+    fn on_relist(&self, namespace: Option<&str>) {
+        self.messages.send(Message::Relisted(namespace.map(Into::into))).ok();
+    }
+
+    fn errors(&self) -> MapSnapshot<ObjectKey, Error> {
+        self.shelf.errors()
+    }
+
+    fn stats(&self) -> Stats {
+        let undecodable =
+            self.errors().values().filter(|error| error.kind() == ErrorKind::Undecodable).count();
+        Stats {
+            held: Some(self.shelf.held()),
+            fetches: self.fetches.load(Relaxed),
+            undecodable,
+            ..Stats::default()
+        }
+    }
+}
