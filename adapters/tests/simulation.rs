@@ -7,8 +7,8 @@ fn number_in(variable: &str) -> Option<u64> {
 }
 
 fn converges(first_seed: u64) {
-    let (seeds, only) = ((first_seed..number_in("SEEDS").unwrap_or(800)).step_by(2), number_in("SEED"));
-    let (mut owners, mut relists, mut long_outages, mut failed_reads) = (0, 0, 0, 0);
+    let (seeds, only) = ((first_seed..number_in("SEEDS").unwrap_or(900)).step_by(2), number_in("SEED"));
+    let (mut owners, mut relists, mut long_outages, mut failed_reads, mut fetches) = (0, 0, 0, 0, 0);
     for seed in only.map_or_else(|| seeds.collect(), |seed| vec![seed]) {
         let scale = Scale { names: 4 + seed as usize % 5, steps: 20 + seed as usize % 180 };
         let report =
@@ -18,12 +18,14 @@ fn converges(first_seed: u64) {
         relists += report.relists;
         long_outages += report.long_outages;
         failed_reads += report.failed_reads;
+        fetches += report.fetches;
     }
     if only.is_none() {
         assert!(owners > 400, "too tame: {owners} owners");
         assert!(relists > 400, "too tame: {relists} relists");
         assert!(long_outages > 400, "too tame: {long_outages} checks in long outages");
         assert!(failed_reads > 400, "too tame: {failed_reads} failed reads");
+        assert!(fetches > 1000, "too tame: {fetches} fetches");
     }
 }
 

@@ -66,6 +66,16 @@ impl Process {
         count(&self.stdout, text)
     }
 
+    /// Waits for a line `NAME=FIGURE` on standard output.
+    pub async fn figure(&self, name: &str) -> Result<f64> {
+        let find = || {
+            let lines = self.stdout.lock().unwrap();
+            lines.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix('=').map(str::parse))
+        };
+        crate::eventually(&format!("{name} is printed"), async || find().is_some()).await;
+        Ok(find().context("no figure")??)
+    }
+
     /// How many lines of standard error contain `text`.
     pub fn logged(&self, text: &str) -> usize {
         count(&self.stderr, text)

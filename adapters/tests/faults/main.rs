@@ -6,8 +6,12 @@ mod health;
 mod lists;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod on_demand;
+#[cfg(feature = "packed")]
+mod packed;
 mod reads;
 mod resuming;
+mod stripping;
 #[path = "../support/mod.rs"]
 mod support;
 mod wiring;

@@ -1,6 +1,7 @@
 //! What the feature `metrics` exports.
 
 use crate::{support::idle, *};
+use kube_lockfree::OnDemandCache;
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use std::collections::BTreeMap;
 use testbed::fake::{Answer, Connection};
@@ -18,6 +19,12 @@ fn exported(recorder: &DebuggingRecorder) -> BTreeMap<String, f64> {
     figures.collect()
 }
 
+fn assert_documented(figures: &BTreeMap<String, f64>) {
+    for name in figures.keys() {
+        assert!(include_str!("../../../docs/operating.md").contains(&format!("`{name}`")), "{name}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn every_figure_is_exported_and_documented() {
     let recorder = DebuggingRecorder::new();
@@ -28,9 +35,7 @@ async fn every_figure_is_exported_and_documented() {
     pass(6).await;
     let figures = exported(&recorder);
     assert_eq!(figures.len(), 12);
-    for name in figures.keys() {
-        assert!(include_str!("../../../docs/operating.md").contains(&format!("`{name}`")), "{name}");
-    }
+    assert_documented(&figures);
     let names = ["ready", "objects", "undecodable_objects", "events_total", "stale_since_timestamp_seconds"];
     assert_eq!(names.map(|name| figures[name]), [1.0, 2.0, 1.0, 3.0, 0.0]);
 
@@ -58,4 +63,20 @@ async fn a_dropped_cache_is_not_ready_and_its_successor_counts_on() {
         ["ready", "objects", "watches", "events_total"].map(|name| figures[name]),
         [0.0, 0.0, 0.0, 4.0]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_on_demand_cache_exports_what_it_knows_holds_and_has_fetched() {
+    let recorder = DebuggingRecorder::new();
+    let _installed = ::metrics::set_default_local_recorder(&recorder);
+    let server = server_with(&["ns/a", "ns/b"]);
+    let cache: OnDemandCache<ConfigMap> = OnDemandCache::watch(Api::all(server.client()), Config::default());
+    let _controller = Running::start(cache.metadata().controller(), move |_, reads| {
+        let cache = cache.clone();
+        async move { Ok(reads.get_on_demand(&cache, "ns", "a").await.map(drop)?) }.boxed()
+    });
+    pass(6).await;
+    let figures = exported(&recorder);
+    assert_documented(&figures);
+    assert_eq!(["objects", "held_objects", "fetches_total"].map(|name| figures[name]), [2.0, 1.0, 1.0]);
 }

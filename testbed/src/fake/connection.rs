@@ -48,6 +48,7 @@ impl Connection {
 
     /// Sends an event, with its fields in the real server's order.
     pub fn send(&mut self, kind: &str, object: &Value) {
+        let object = self.request.view(object);
         self.send_text(format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n"));
     }
 

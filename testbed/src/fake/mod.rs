@@ -167,9 +167,9 @@ impl FakeServer {
                 _ if request.verb == Verb::Watch => {
                     (200, self.watch(request, !matches!(answer, Answer::EndlessList)))
                 }
-                _ => match (self.state().storage.page(&request), answer) {
-                    (None, _) => (410, whole(status(410).to_string())),
-                    (Some(page), Answer::Trickle(pause)) => {
+                _ => match (self.look_up(&request, &answer), answer) {
+                    (Err(code), _) => (code, whole(status(code).to_string())),
+                    (Ok(page), Answer::Trickle(pause)) => {
                         let page = page.to_string();
                         let parts = Vec::from_iter(
                             page.as_bytes().chunks(page.len().div_ceil(10)).map(Bytes::copy_from_slice),
@@ -180,10 +180,19 @@ impl FakeServer {
                         };
                         (200, stream::iter(parts).then(slowly).boxed())
                     }
-                    (Some(page), _) => (200, whole(page.to_string())),
+                    (Ok(page), _) => (200, whole(page.to_string())),
                 },
             });
         }
+    }
+
+    /// A page or an object, or else the code of the error.
+    fn look_up(&self, request: &Request, answer: &Answer) -> Result<Value, u16> {
+        let storage = &mut self.state().storage;
+        if request.verb == Verb::Get {
+            return storage.get(&request.path(), matches!(answer, Answer::Outdated)).ok_or(404);
+        }
+        storage.page(request).ok_or(410)
     }
 
     fn watch(&self, request: Request, ends_initial_events: bool) -> Chunks {

@@ -1,6 +1,6 @@
 //! A request to the fake server, and the ways in which it can be answered.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::{collections::BTreeMap, time::Duration};
 use tokio::time::Instant;
 
@@ -13,6 +13,8 @@ pub enum Verb {
     Watch,
     /// A list of one object's metadata, as a rewind check or a wait for a write makes.
     Probe,
+    /// One object.
+    Get,
 }
 
 /// A request that the server has received.
@@ -23,6 +25,8 @@ pub struct Request {
     /// When it arrived.
     pub at: Instant,
     namespace: Option<String>,
+    name: Option<String>,
+    is_for_metadata: bool,
     parameters: BTreeMap<String, String>,
 }
 
@@ -41,10 +45,12 @@ pub enum Answer {
     Text(String),
     /// 200 with this text, and then nothing, for ever.
     Stall(String),
-    /// Serves a page in ten parts, with this long before each.
+    /// Serves a page or an object, as it is now, in ten parts, with this long before each.
     Trickle(Duration),
     /// Serves a watch, but never marks the end of its initial events.
     EndlessList,
+    /// Serves an object as it was before its last change, if that is still known.
+    Outdated,
     /// Another answer, after a delay.
     After(Duration, Box<Answer>),
 }
@@ -62,14 +68,34 @@ impl Request {
         let query = request.uri().query().unwrap_or_default();
         let parameters: BTreeMap<String, String> =
             form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-        let namespace = request.uri().path().split('/').skip_while(|part| *part != "namespaces").nth(1);
+        let path = Vec::from_iter(request.uri().path().split('/'));
+        let (namespace, name) = match path[if path[1] == "api" { 3 } else { 4 }..] {
+            ["namespaces", namespace, _, ref name @ ..] => (Some(namespace), name.first().copied()),
+            [_, name] => (None, Some(name)),
+            _ => (None, None),
+        };
         let is_for_metadata = request.headers().contains_key(http::header::ACCEPT);
         let verb = match parameters.get("limit").map(String::as_str) {
+            _ if name.is_some() => Verb::Get,
             _ if parameters.contains_key("watch") => Verb::Watch,
             Some("1") | None if is_for_metadata => Verb::Probe,
             _ => Verb::List,
         };
-        Self { verb, at: Instant::now(), namespace: namespace.map(Into::into), parameters }
+        let [namespace, name] = [namespace, name].map(|part| part.map(Into::into));
+        Self { verb, at: Instant::now(), namespace, name, is_for_metadata, parameters }
+    }
+
+    /// `NAMESPACE/NAME`, or the name alone, of the object that it gets.
+    pub fn path(&self) -> String {
+        Vec::from_iter(self.namespace.iter().chain(&self.name).map(String::as_str)).join("/")
+    }
+
+    /// As much of `object` as it asks for.
+    pub(super) fn view(&self, object: &Value) -> Value {
+        if !self.is_for_metadata || object["kind"] == "Status" {
+            return object.clone();
+        }
+        json!({ "apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": object["metadata"] })
     }
 
     /// The namespace in its path.

@@ -10,6 +10,7 @@ type Path = String;
 #[derive(Clone, Debug)]
 pub(super) struct Change {
     revision: u64,
+    path: Path,
     /// With the change's version, as a delete shows it.
     old: Option<Value>,
     new: Option<Arc<Value>>,
@@ -69,7 +70,7 @@ impl Storage {
             Arc::new(new)
         });
         self.objects.extend(new.clone().map(|new| (path.into(), new)));
-        self.history.push_mut(Change { revision: self.revision, old, new })
+        self.history.push_mut(Change { revision: self.revision, path: path.into(), old, new })
     }
 
     pub(super) fn compact(&mut self) {
@@ -81,6 +82,15 @@ impl Storage {
 
     pub(super) fn selected(&self, request: &Request) -> impl Iterator<Item = &Arc<Value>> {
         self.objects.values().filter(|object| request.selects(object))
+    }
+
+    /// The object's current state, or the one before if it `is_outdated` and there is one.
+    pub(super) fn get(&self, path: &str, is_outdated: bool) -> Option<Value> {
+        let current = self.objects.get(path);
+        let states =
+            self.history.iter().rev().filter(|change| change.path == path).flat_map(|change| &change.new);
+        let earlier = states.filter(|_| is_outdated).find(|state| Some(*state) != current);
+        earlier.or(current).map(|state| Value::clone(state))
     }
 
     /// `None` if the continue token has expired.
@@ -98,7 +108,7 @@ impl Storage {
         }
         // As with the built-in kinds, an item lacks the kind that it has in a watch event.
         let without_kind = |item: Arc<Value>| {
-            let mut item = Arc::unwrap_or_clone(item);
+            let mut item = request.view(&item);
             item.as_object_mut()
                 .into_iter()
                 .for_each(|it| it.retain(|key, _| key != "kind" && key != "apiVersion"));

@@ -1,16 +1,20 @@
 //! Random histories of a fake server, through the real client, adapters and `Controller`, on paused time.
 
+mod forms;
 mod server;
 mod workload;
 
 use fastrand::Rng;
+use forms::Form;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     ResourceExt,
     runtime::controller::{Action, Config},
 };
-use kube_lockfree::{Cache, CacheEvent, Error, Health, Tracker, source::BoxSource};
+use kube_lockfree::{
+    Cache, CacheEvent, Error, ErrorKind, Health, OnDemandCache, Packed, Tracker, Watchable, source::BoxSource,
+};
 use server::Server;
 use std::{
     collections::{BTreeSet, HashMap},
@@ -20,7 +24,7 @@ use std::{
     time::Duration,
 };
 use tokio::time::{sleep, timeout};
-use workload::{Inputs, Seen, name_in, random_object, stamp, truth, without_last_good_states};
+use workload::{Inputs, Seen, name_in, random_object, stamp, stamps, truth, without_last_good_states};
 
 /// A cache whose watches have been cut off for this long must not be healthy.
 const LONGEST_BLINDNESS: Duration = Duration::from_secs(150);
@@ -49,13 +53,15 @@ pub struct Report {
     pub long_outages: usize,
     /// Reads that failed.
     pub failed_reads: usize,
+    /// Whole objects that were asked for.
+    pub fetches: u64,
     /// Every broken promise. There should be none.
     pub faults: Vec<String>,
 }
 
-struct Context {
+struct Context<F: Form> {
     tracker: Tracker<ConfigMap>,
-    inputs: Inputs,
+    inputs: Inputs<F>,
     record: Mutex<Record>,
 }
 
@@ -66,7 +72,7 @@ struct Record {
     last_seen: HashMap<String, Seen>,
 }
 
-async fn reconcile(owner: Arc<ConfigMap>, context: Arc<Context>) -> io::Result<Action> {
+async fn reconcile<F: Form>(owner: Arc<ConfigMap>, context: Arc<Context<F>>) -> io::Result<Action> {
     let (pause, dice) = {
         let mut record = context.record.lock().unwrap();
         record.reconciles += 1;
@@ -88,23 +94,27 @@ async fn reconcile(owner: Arc<ConfigMap>, context: Arc<Context>) -> io::Result<A
     Ok(Action::await_change())
 }
 
-/// Plays the history that `seed` stands for.
+/// Plays the history that `seed` stands for. By turns its inputs are in an ordinary, a packed and an on-demand cache.
 pub fn run(seed: u64, scale: Scale) -> Report {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.expect("a runtime without I/O builds").block_on(play(Rng::with_seed(seed), scale))
+    let (runtime, rng) = (runtime.expect("a runtime without I/O builds"), Rng::with_seed(seed));
+    match seed % 3 {
+        0 => runtime.block_on(play::<Cache<ConfigMap>>(rng, scale)),
+        1 => runtime.block_on(play::<Cache<Packed<ConfigMap>>>(rng, scale)),
+        _ => runtime.block_on(play::<OnDemandCache<ConfigMap>>(rng, scale)),
+    }
 }
 
-async fn play(mut rng: Rng, scale: Scale) -> Report {
+async fn play<F: Form>(mut rng: Rng, scale: Scale) -> Report {
     let (mut owner_server, mut input_server) = (Server::default(), Server::default());
     let lag_limit = [2, 10, 65_536, 65_536][rng.usize(..4)];
     let mut config = || Server::random_config(scale.names, &mut rng);
-    let owners = Cache::builder().lag_limit(lag_limit).watch(owner_server.api(), config()).build();
+    let owners: Cache<ConfigMap> =
+        Cache::builder().lag_limit(lag_limit).watch(owner_server.api(), config()).build();
     // Two overlapping selectors, so that objects move between watches.
-    let inputs = Cache::builder()
-        .lag_limit(lag_limit)
-        .watch(input_server.api(), config().labels("tier!=web"))
-        .watch(input_server.api(), config().labels("tier!=db"))
-        .build();
+    let configs = [config().labels("tier!=web"), config().labels("tier!=db")];
+    let form = F::start(&input_server, configs, lag_limit, &mut rng);
+    let inputs = form.cache().clone();
     let mut replica = Replica { events: inputs.subscribe(), stamps: BTreeSet::new(), is_consistent: true };
 
     // A controller with no inputs has its store filled in another way, which this one plays.
@@ -113,7 +123,7 @@ async fn play(mut rng: Rng, scale: Scale) -> Report {
     let builder = owners.controller().owns(&inputs);
     let record =
         Mutex::new(Record { rng: rng.fork(), reconciles: 0, failed_reads: 0, last_seen: HashMap::new() });
-    let context = Arc::new(Context { tracker: builder.tracker(), inputs: Inputs::new(inputs), record });
+    let context = Arc::new(Context { tracker: builder.tracker(), inputs: Inputs::new(form), record });
     let controller =
         builder.build().with_config(Config::default().concurrency(rng.u16(..4) * scale.names as u16 / 4));
     let retry = |_, _: &io::Error, _| Action::requeue(Duration::from_secs(1));
@@ -134,12 +144,12 @@ async fn play(mut rng: Rng, scale: Scale) -> Report {
             }
             _ => drop(timeout(Duration::from_millis(1 << rng.u8(..15)), &mut controller).await),
         }
-        for (server, cache) in [(&owner_server, &owners), (&input_server, &context.inputs.cache)] {
+        for (server, health) in [(&owner_server, owners.health()), (&input_server, inputs.health())] {
             if server.cut_off_for() >= LONGEST_BLINDNESS {
                 long_outages += 1;
                 // Bad objects alone would keep it from `Healthy`, and prove nothing.
-                if cache.health().errors().iter().all(|error| error.object().is_some()) {
-                    faults.push(format!("{} after {:?} cut off", cache.health(), server.cut_off_for()));
+                if health.errors().iter().all(|error| error.object().is_some()) {
+                    faults.push(format!("{health} after {:?} cut off", server.cut_off_for()));
                 }
             }
         }
@@ -151,13 +161,8 @@ async fn play(mut rng: Rng, scale: Scale) -> Report {
     timeout(LONGEST_BLINDNESS, &mut controller).await.expect_err("the controller keeps running");
     replica.catch_up();
     let mut report = judge(&owner_server, &input_server, &context, &replica);
-    for (server, cache) in [(&owner_server, &owners), (&input_server, &context.inputs.cache)] {
-        if cache.undecodable().len() != server.bad.len()
-            || (cache.health() == Health::Healthy) != server.bad.is_empty()
-        {
-            faults.push(format!("{} at rest, with {} bad objects", cache.health(), server.bad.len()));
-        }
-    }
+    faults.extend(judge_health(&owner_server, &owners, true));
+    faults.extend(judge_health(&input_server, &inputs, F::DECODES_ALL));
     report.relists += owners.stats().relists;
     report.long_outages = long_outages;
     report.faults.extend(faults);
@@ -167,7 +172,22 @@ async fn play(mut rng: Rng, scale: Scale) -> Report {
     if context.tracker.edges() > 0 {
         report.faults.push(format!("{} edges outlived their owners", context.tracker.edges()));
     }
+    if let Some(held @ 1..) = inputs.stats().held {
+        report.faults.push(format!("{held} objects outlived their readers"));
+    }
     report
+}
+
+/// At rest only bad objects are errors: all of them, if the cache decodes all.
+fn judge_health<K: Watchable>(server: &Server, cache: &Cache<K>, decodes_all: bool) -> Option<String> {
+    let health = cache.health();
+    let is_true = |error: &Error| {
+        error.kind() == ErrorKind::Undecodable && error.object().is_some_and(|(_, name)| server.is_bad(name))
+    };
+    let is_whole =
+        cache.undecodable().len() == server.bad.len() && (health == Health::Healthy) == server.bad.is_empty();
+    (!health.is_ready() || !health.errors().iter().all(is_true) || decodes_all && !is_whole)
+        .then(|| format!("{health} at rest, with {} bad objects", server.bad.len()))
 }
 
 /// Edits, spoils, deletes, re-creates, or creates and at once deletes. A delete may take neighbours with it.
@@ -185,7 +205,12 @@ fn change(server: &mut Server, names: usize, rng: &mut Rng) {
     }
 }
 
-fn judge(owners: &Server, inputs: &Server, context: &Context, replica: &Replica) -> Report {
+fn judge<F: Form>(
+    owners: &Server,
+    inputs: &Server,
+    context: &Context<F>,
+    replica: &Replica<F::Stored>,
+) -> Report {
     let record = context.record.lock().unwrap();
     let good_owners = owners.objects.values().filter(|owner| !owners.is_bad(&owner.name_any()));
     let stale = good_owners.filter_map(|owner| {
@@ -204,7 +229,8 @@ fn judge(owners: &Server, inputs: &Server, context: &Context, replica: &Replica)
         owners: owners.objects.len(),
         changes: owners.changes + inputs.changes,
         reconciles: record.reconciles,
-        relists: context.inputs.cache.stats().relists,
+        relists: context.inputs.form.cache().stats().relists,
+        fetches: context.inputs.form.cache().stats().fetches,
         long_outages: 0,
         failed_reads: record.failed_reads,
         faults,
@@ -212,23 +238,24 @@ fn judge(owners: &Server, inputs: &Server, context: &Context, replica: &Replica)
 }
 
 /// A subscriber that rebuilds the cache from its events, and seldom looks at them.
-struct Replica {
-    events: BoxSource<CacheEvent<ConfigMap>, Error>,
+struct Replica<K> {
+    events: BoxSource<CacheEvent<K>, Error>,
     stamps: BTreeSet<String>,
     is_consistent: bool,
 }
 
-impl Replica {
+impl<K: Watchable> Replica<K> {
     fn catch_up(&mut self) {
         while let Some(event) = self.events.next().now_or_never().flatten() {
             match event {
                 Ok(CacheEvent::Initial(all) | CacheEvent::Resync(all)) => {
-                    self.stamps = all.iter().map(|object| stamp(object)).collect();
+                    self.stamps = BTreeSet::from_iter(stamps(&all));
                 }
-                Ok(CacheEvent::Added(new)) => self.is_consistent &= self.stamps.insert(stamp(&new)),
-                Ok(CacheEvent::Deleted(old)) => self.is_consistent &= self.stamps.remove(&stamp(&old)),
+                Ok(CacheEvent::Added(new)) => self.is_consistent &= self.stamps.insert(stamp(&*new)),
+                Ok(CacheEvent::Deleted(old)) => self.is_consistent &= self.stamps.remove(&stamp(&*old)),
                 Ok(CacheEvent::Updated { old, new }) => {
-                    self.is_consistent &= self.stamps.remove(&stamp(&old)) && self.stamps.insert(stamp(&new));
+                    self.is_consistent &=
+                        self.stamps.remove(&stamp(&*old)) && self.stamps.insert(stamp(&*new));
                 }
                 Err(_) => {}
             }

@@ -3,7 +3,7 @@
 use crate::fake::{Answer, Connection, FakeServer, Verb};
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, ResourceExt, runtime::watcher::Config};
+use kube::{Api, Resource, ResourceExt, runtime::watcher::Config};
 use serde_json::json;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -31,7 +31,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) fn api(&self) -> Api<ConfigMap> {
+    pub(super) fn api<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.fake.client())
     }
 
@@ -78,9 +78,10 @@ impl Server {
     /// Delays or delivers the events of one watch, and now and then does worse.
     pub(super) fn disturb(&mut self, rng: &mut Rng, one_fault_in: usize) {
         if rng.usize(..one_fault_in) == 0 {
-            return match rng.u8(..8) {
+            return match rng.u8(..10) {
                 0 => self.cut_off(rng),
                 1 => self.be_flaky(rng),
+                8 | 9 if self.serves_fetches() => self.spoil_fetches(rng),
                 2 | 3 => self.mend(),
                 _ => self.end_a_watch(rng),
             };
@@ -132,6 +133,23 @@ impl Server {
         });
         self.fake.each_watch(if rng.bool() { Connection::go_silent } else { Connection::reset });
         self.cut_off_at = Some(Instant::now());
+    }
+
+    fn serves_fetches(&self) -> bool {
+        !self.fake.requests(Verb::Get).is_empty()
+    }
+
+    /// Fetches fail, are slow, or bring a state that is old by the time it arrives.
+    fn spoil_fetches(&mut self, rng: &mut Rng) {
+        let mut rng = rng.fork();
+        self.cut_off_at = None;
+        self.fake.answer(move |request| match rng.u8(..6) {
+            _ if request.verb != Verb::Get => Answer::Serve,
+            0 | 1 => random_failure(&mut rng),
+            2 => Answer::Outdated,
+            3 => Answer::Serve.after(rng.u64(..3)),
+            _ => Answer::Trickle(Duration::from_millis(1 << rng.u8(..10))),
+        });
     }
 
     fn be_flaky(&mut self, rng: &mut Rng) {

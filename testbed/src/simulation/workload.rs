@@ -1,13 +1,16 @@
 //! What the simulated owners read, through the adapters and straight from the server's truth.
 
-use super::server::{Server, locate};
+use super::{
+    forms::Form,
+    server::{Server, locate},
+};
 use fastrand::Rng;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{
     ResourceExt,
     core::{Expression, ObjectMeta},
 };
-use kube_lockfree::{Cache, Error, Index, Query, Reads, Tracker};
+use kube_lockfree::{Error, Index, Query, Reads, Tracker};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const TIERS: [&str; 3] = ["web", "db", "batch"];
@@ -34,6 +37,7 @@ pub(super) fn random_object(number: usize, names: usize, rng: &mut Rng) -> Confi
             namespace: Some(namespace),
             name: Some(name),
             labels: Some(labels.map(|(key, value)| (key.into(), value)).into()),
+            annotations: Some([("next".into(), data[0].1.to_string())].into()),
             owner_references: Some(vec![owner]),
             ..ObjectMeta::default()
         },
@@ -42,28 +46,35 @@ pub(super) fn random_object(number: usize, names: usize, rng: &mut Rng) -> Confi
     }
 }
 
-fn field(object: &ConfigMap, key: &str) -> usize {
+pub(super) fn field(object: &ConfigMap, key: &str) -> usize {
     object.data.as_ref().and_then(|data| data[key].parse().ok()).expect("every object has its fields")
 }
 
-pub(super) fn stamp(object: &ConfigMap) -> String {
+pub(super) fn stamp(object: &impl ResourceExt) -> String {
     format!("{}@{}", object.name_any(), object.resource_version().unwrap_or_default())
 }
 
-fn parent(child: &ConfigMap) -> String {
+pub(super) fn stamps<'a, K: ResourceExt + 'a>(objects: impl IntoIterator<Item = &'a Arc<K>>) -> Vec<String> {
+    objects.into_iter().map(|object| stamp(&**object)).collect()
+}
+
+fn parent(child: &impl ResourceExt) -> String {
     child.owner_references()[0].name.clone()
 }
 
-pub(super) struct Inputs {
-    pub(super) cache: Cache<ConfigMap>,
-    by_next: Index<ConfigMap, usize>,
-    by_parent: Index<ConfigMap, String>,
+pub(super) struct Inputs<F: Form> {
+    pub(super) form: F,
+    by_next: Index<F::Stored, usize>,
+    by_parent: Index<F::Stored, String>,
 }
 
-impl Inputs {
-    pub(super) fn new(cache: Cache<ConfigMap>) -> Self {
-        let by_next = cache.add_index(|input| [field(input, "next")]);
-        Self { by_next, by_parent: cache.add_index(|input| [parent(input)]), cache }
+impl<F: Form> Inputs<F> {
+    pub(super) fn new(form: F) -> Self {
+        Self {
+            by_next: form.index_by_next(),
+            by_parent: form.cache().add_index(|input| [parent(input)]),
+            form,
+        }
     }
 
     /// Reads what `owner`'s plan says, pausing between reads so that the cluster changes under it.
@@ -80,26 +91,26 @@ impl Inputs {
         let mut next = field(owner, "next");
         let group = Expression::Equal("group".into(), owner.labels()["group"].clone());
         let helper = tracker.begin(owner);
-        let listed: Vec<Arc<ConfigMap>> = match field(owner, "plan") {
+        let listed: Vec<String> = match field(owner, "plan") {
             0 => Vec::new(),
             1 => {
                 let query =
                     Query::all().matching(group).matching(Expression::NotEqual("tier".into(), "db".into()));
-                helper.list(&self.cache, &query).await?
+                stamps(&self.form.list(&helper, &query).await?)
             }
             2 => {
                 let query = Query::all().in_namespace("ns-0").indexed(&self.by_next, next);
-                helper.list(&self.cache, &query.skip_undecodable()).await?
+                stamps(&self.form.list(&helper, &query.skip_undecodable()).await?)
             }
             // Untracked: only `owns` keeps this one current.
-            _ => self.cache.list(&Query::all().indexed(&self.by_parent, owner.name_any())),
+            _ => stamps(&self.form.cache().list(&Query::all().indexed(&self.by_parent, owner.name_any()))),
         };
         helper.finish();
-        seen.extend(listed.iter().map(|input| format!("listed {}", stamp(input))));
+        seen.extend(listed.iter().map(|stamp| format!("listed {stamp}")));
         for _ in 0..2 {
             tokio::time::sleep(pause).await;
             let (namespace, name) = locate(next);
-            let input = reads.get(&self.cache, &namespace, &name).await?;
+            let input = self.form.get(reads, &namespace, &name).await?;
             next = follow(next, input.as_deref(), &mut seen);
         }
         Ok(seen)
@@ -119,7 +130,7 @@ pub(super) fn truth(owner: &ConfigMap, inputs: &Server) -> Seen {
         0 => false,
         1 => input.labels()["group"] == owner.labels()["group"] && input.labels()["tier"] != "db",
         2 => number.is_multiple_of(2) && field(input, "next") == next,
-        _ => parent(input) == owner.name_any(),
+        _ => parent(*input) == owner.name_any(),
     };
     for (number, input) in inputs.objects.iter().filter(is_listed) {
         if !inputs.bad.contains(number) {
