@@ -1,6 +1,7 @@
 //! Keeps each `App`'s status listing the current version of every Secret and ConfigMap that it names.
 //!
-//! `--print-crd` prints the CRD. With no flag it runs on all namespaces of the current kubeconfig.
+//! It runs on all namespaces of the current kubeconfig. With `--secrets-on-demand` it holds only the Secrets that
+//! Apps name. `--print-crd` prints the CRD instead.
 
 use anyhow::bail;
 use futures::StreamExt;
@@ -10,7 +11,7 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::{controller, controller::Action, watcher},
 };
-use kube_lockfree::{Cache, Reads, Tracker, Watchable};
+use kube_lockfree::{Cache, OnDemandCache, Tracker, Watchable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -31,6 +32,12 @@ struct Input {
     namespace: Option<String>,
 }
 
+impl Input {
+    fn locate<'a>(&'a self, app_namespace: &'a str) -> (&'a str, &'a str) {
+        (self.namespace.as_deref().filter(|given| !given.is_empty()).unwrap_or(app_namespace), &self.name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct AppStatus {
@@ -44,8 +51,13 @@ struct Context {
     client: Client,
     tracker: Tracker<App>,
     apps: Cache<App>,
-    secrets: Cache<Secret>,
+    secrets: Secrets,
     config_maps: Cache<ConfigMap>,
+}
+
+enum Secrets {
+    All(Cache<Secret>),
+    OnDemand(OnDemandCache<Secret>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,11 +75,15 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action, Error
     // Reading is what subscribes: this App is reconciled again when any of these changes.
     let reads = context.tracker.begin(&app);
     let mut inputs = BTreeSet::new();
-    for input in app.spec.secrets.iter().flatten() {
-        inputs.insert(describe(&reads, &context.secrets, input, &namespace).await?);
+    for (namespace, name) in app.spec.secrets.iter().flatten().map(|input| input.locate(&namespace)) {
+        let secret = match &context.secrets {
+            Secrets::All(secrets) => reads.get(secrets, namespace, name).await?,
+            Secrets::OnDemand(secrets) => reads.get_on_demand(secrets, namespace, name).await?,
+        };
+        inputs.insert(describe(namespace, name, secret));
     }
-    for input in app.spec.config_maps.iter().flatten() {
-        inputs.insert(describe(&reads, &context.config_maps, input, &namespace).await?);
+    for (namespace, name) in app.spec.config_maps.iter().flatten().map(|input| input.locate(&namespace)) {
+        inputs.insert(describe(namespace, name, reads.get(&context.config_maps, namespace, name).await?));
     }
     reads.finish();
 
@@ -82,15 +98,9 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action, Error
     Ok(Action::await_change())
 }
 
-async fn describe<K: Watchable<DynamicType = ()>>(
-    reads: &Reads<App>,
-    cache: &Cache<K>,
-    input: &Input,
-    app_namespace: &str,
-) -> Result<String, Error> {
-    let namespace = input.namespace.as_deref().filter(|given| !given.is_empty()).unwrap_or(app_namespace);
-    let version = reads.get(cache, namespace, &input.name).await?.and_then(|found| found.resource_version());
-    Ok(format!("{}/{namespace}/{}@{}", K::kind(&()), input.name, version.as_deref().unwrap_or("missing")))
+fn describe<K: Watchable<DynamicType = ()>>(namespace: &str, name: &str, found: Option<Arc<K>>) -> String {
+    let version = found.and_then(|found| found.resource_version());
+    format!("{}/{namespace}/{name}@{}", K::kind(&()), version.as_deref().unwrap_or("missing"))
 }
 
 fn retry(app: Arc<App>, error: &Error, _: Arc<Context>) -> Action {
@@ -100,14 +110,15 @@ fn retry(app: Arc<App>, error: &Error, _: Arc<Context>) -> Action {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    match Vec::from_iter(std::env::args().skip(1)).as_slice() {
-        [] => {}
+    let is_on_demand = match Vec::from_iter(std::env::args().skip(1)).as_slice() {
+        [] => false,
+        [flag] if flag == "--secrets-on-demand" => true,
         [flag] if flag == "--print-crd" => {
             println!("{}", serde_json::to_string_pretty(&App::crd())?);
             return Ok(());
         }
-        _ => bail!("usage: operator [--print-crd]"),
-    }
+        _ => bail!("usage: operator [--secrets-on-demand | --print-crd]"),
+    };
     tracing_subscriber::fmt()
         .with_env_filter("kube_lockfree=info,operator=info")
         .with_writer(std::io::stderr)
@@ -115,7 +126,11 @@ async fn main() -> anyhow::Result<()> {
 
     let client = Client::try_default().await?;
     let apps: Cache<App> = Cache::watch(Api::all(client.clone()), watcher::Config::default());
-    let secrets = Cache::watch(Api::all(client.clone()), watcher::Config::default());
+    let secrets = if is_on_demand {
+        Secrets::OnDemand(OnDemandCache::watch(Api::all(client.clone()), watcher::Config::default()))
+    } else {
+        Secrets::All(Cache::watch(Api::all(client.clone()), watcher::Config::default()))
+    };
     let config_maps = Cache::watch(Api::all(client.clone()), watcher::Config::default());
 
     let controller = apps.controller();

@@ -27,12 +27,17 @@ pub struct Scenario {
 impl Scenario {
     /// Starts a control plane, seeds it and starts `program`.
     pub async fn start(program: &Path, size: Size) -> Result<Self> {
+        Self::start_with(program, &[], size).await
+    }
+
+    /// As [`Self::start`], with arguments for `program`.
+    pub async fn start_with(program: &Path, arguments: &[&str], size: Size) -> Result<Self> {
         let plane = ControlPlane::start("")?;
         let fleet = Fleet::new(plane.client("admin").await?, size);
         plane.grant(None).await?;
         fleet.install_crd(program).await?;
         fleet.seed(&Kind::ALL).await?;
-        let operator = Process::start(program, &[], &plane.kubeconfig("limited"))?;
+        let operator = Process::start(program, arguments, &plane.kubeconfig("limited"))?;
         Ok(Self { operator, fleet, plane, program: program.into() })
     }
 

@@ -4,6 +4,7 @@ mod caches;
 mod custom_resources;
 mod examples;
 mod fresh_reads;
+mod memory;
 mod operator;
 mod recovery;
 mod storeless;

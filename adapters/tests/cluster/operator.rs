@@ -47,7 +47,9 @@ async fn a_disconnect_leaves_no_app_stale_and_an_idle_relist_reconciles_none() -
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a control plane; run scripts/test"]
 async fn churn_under_every_fault_leaves_no_app_stale() -> Result<()> {
-    let scenario = Scenario::start(&built_example("operator")?, Size { namespaces: 10, apps: 600 }).await?;
+    // Its ConfigMaps are in an ordinary cache, so both kinds meet each fault.
+    let size = Size { namespaces: 10, apps: 600 };
+    let scenario = Scenario::start_with(&built_example("operator")?, &["--secrets-on-demand"], size).await?;
     scenario.settle().await?;
     for (seed, fault) in (0..).zip(Fault::ALL) {
         let inflict = async {
