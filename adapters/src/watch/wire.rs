@@ -17,9 +17,10 @@ use kube::{Client, client::Body, core::ObjectList};
 use kube_lockfree_core::ResourceVersion;
 use std::{
     convert::Infallible,
+    mem,
     pin::pin,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -55,14 +56,28 @@ pub(super) enum Traffic {
 /// A version from which no watch may resume, as the server may have more to say about it. Zero for none.
 pub(super) type Unfinished = Arc<AtomicU64>;
 
+/// One buffer for all pages of a list. An allocator tends to keep large blocks that are freed and asked for again.
+///
+/// A watcher has one request under way at a time, so nobody waits for the lock.
+#[derive(Clone, Default)]
+struct PageBuffer(Arc<Mutex<Vec<u8>>>);
+
+impl PageBuffer {
+    fn replace(&self, mut buffer: Vec<u8>) -> Vec<u8> {
+        buffer.clear();
+        mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), buffer)
+    }
+}
+
 type Frames = StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 
 /// Wraps `client`. This spawns a task, which ends when the result is dropped.
 pub(super) fn observe(client: Client, unfinished: Unfinished) -> (Client, mpsc::Receiver<Traffic>) {
     let (reports, traffic) = mpsc::channel(0);
+    let page_buffer = PageBuffer::default();
     let service = tower::service_fn(move |request: Request<Body>| {
         let exchange = Exchange { client: client.clone(), reports: reports.clone(), reported_at: None };
-        exchange.run(request, Arc::clone(&unfinished))
+        exchange.run(request, Arc::clone(&unfinished), page_buffer.clone())
     });
     (Client::new(service, ""), traffic)
 }
@@ -79,7 +94,10 @@ impl Exchange {
         mut self,
         mut request: Request<Body>,
         unfinished: Unfinished,
+        page_buffer: PageBuffer,
     ) -> Result<Response<Frames>, BoxError> {
+        // Whatever becomes of this request, the buffer is kept only if another page follows.
+        let buffer = page_buffer.replace(Vec::new());
         let is_watch =
             request.uri().query().is_some_and(|query| query.split('&').any(|it| it == "watch=true"));
         if is_watch {
@@ -88,20 +106,25 @@ impl Exchange {
         }
         let (head, body) = patiently(self.client.send(request)).await??.into_parts();
         let chunks = if head.status.is_client_error() || head.status.is_server_error() {
-            whole(self.collect(body, false).await?)
+            whole(self.collect(body, Vec::new(), false).await?)
         } else if is_watch {
             let (chunks, hang_up) = stream::abortable(body.into_data_stream());
             self.report(Traffic::Opened(hang_up)).await;
             self.relay(chunks).boxed()
         } else {
-            let page = self.collect(body, true).await?;
-            whole(self.take_items(page).await?)
+            let page = self.collect(body, buffer, true).await?;
+            whole(self.take_items(page, &page_buffer).await?)
         };
         Ok(Response::from_parts(head, StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk))).boxed())))
     }
 
-    async fn collect(&mut self, body: Body, is_progress: bool) -> Result<Vec<u8>, BoxError> {
-        let (mut chunks, mut bytes) = (pin!(body.into_data_stream()), Vec::new());
+    async fn collect(
+        &mut self,
+        body: Body,
+        mut bytes: Vec<u8>,
+        is_progress: bool,
+    ) -> Result<Vec<u8>, BoxError> {
+        let mut chunks = pin!(body.into_data_stream());
         while let Some(chunk) = patiently(chunks.next()).await? {
             bytes.extend_from_slice(&chunk?);
             if is_progress {
@@ -111,12 +134,14 @@ impl Exchange {
         Ok(bytes)
     }
 
-    async fn take_items(&mut self, page: Vec<u8>) -> Result<Vec<u8>, BoxError> {
+    async fn take_items(&mut self, page: Vec<u8>, page_buffer: &PageBuffer) -> Result<Vec<u8>, BoxError> {
         let is_long = page.len() > LONGEST_PAGE_IN_ONE_POLL;
-        let read = move || serde_json::from_slice::<ObjectList<Raw>>(&page);
-        let list = if is_long { spawn_blocking(read).await? } else { read() };
+        let read = move || (serde_json::from_slice::<ObjectList<Raw>>(&page), page);
+        let (list, page) = if is_long { spawn_blocking(read).await? } else { read() };
         let ObjectList { metadata, items, .. } =
             list.map_err(|cause| format!("the answer is not a list: {}", redact::decode_error(&cause)))?;
+        let has_more = metadata.continue_.as_ref().is_some_and(|token| !token.is_empty());
+        page_buffer.replace(Some(page).filter(|_| has_more).unwrap_or_default());
         self.report(Traffic::Page(items, metadata.resource_version.as_deref().map(ResourceVersion::new)))
             .await;
         Ok(serde_json::to_vec(&serde_json::json!({ "metadata": metadata, "items": [] }))?)
