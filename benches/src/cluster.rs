@@ -1,12 +1,17 @@
 //! The cases that need a real control plane: memory at rest, and a relist in which nothing has changed.
 
-use crate::{IS_SMOKE_TEST, OURS, operator::INDEXED, report::Measured, scaled};
+use crate::{
+    IS_SMOKE_TEST, OURS,
+    operator::{INDEXED, caches::REFLECTOR},
+    report::Measured,
+    scaled,
+};
 use anyhow::Result;
 use std::time::Duration;
 use testbed::{ControlPlane, Process, Scenario, Size, built_example, eventually, pods, sibling};
 use tokio::{runtime::Runtime, time::sleep};
 
-const ROUNDS: usize = if IS_SMOKE_TEST { 1 } else { 3 };
+pub(crate) const ROUNDS: usize = if IS_SMOKE_TEST { 1 } else { 3 };
 const IDLE: Duration = Duration::from_millis(if IS_SMOKE_TEST { 300 } else { 2000 });
 
 async fn until_idle(process: &Process) -> Result<()> {
@@ -17,6 +22,21 @@ async fn until_idle(process: &Process) -> Result<()> {
             return Ok(());
         }
     }
+}
+
+/// Starts a contender, and waits until it has listed `kinds` kinds, has reconciled so often, and is idle.
+pub(crate) async fn at_rest(
+    plane: &ControlPlane,
+    arguments: &[&str],
+    kinds: usize,
+    reconciles: usize,
+) -> Result<Process> {
+    let process = Process::start(&sibling("contender")?, arguments, &plane.kubeconfig("admin"))?;
+    let has_started =
+        async || process.printed("listed") >= kinds && process.printed("reconciled") >= reconciles;
+    eventually("the contender has started", has_started).await;
+    until_idle(&process).await?;
+    Ok(process)
 }
 
 /// A contender that has listed `kinds` kinds and is frozen, so that it can only catch up by a relist.
@@ -32,11 +52,7 @@ impl Frozen {
         kinds: usize,
         reconciles: usize,
     ) -> Result<Self> {
-        let process = Process::start(&sibling("contender")?, arguments, &plane.kubeconfig("admin"))?;
-        let has_started =
-            async || process.printed("listed") >= kinds && process.printed("reconciled") >= reconciles;
-        eventually("the contender has started", has_started).await;
-        until_idle(&process).await?;
+        let process = at_rest(plane, arguments, kinds, reconciles).await?;
         process.signal("STOP")?;
         Ok(Self { process, kinds })
     }
@@ -79,10 +95,7 @@ async fn measure_apps() -> Result<Vec<Measured>> {
     for _ in 0..ROUNDS {
         let mut frozen = Vec::new();
         for name in [OURS, INDEXED] {
-            owning.add(
-                name,
-                Frozen::start(&plane, &["apps", name, "owns"], 4, size.apps).await?.process.resident_mib()?,
-            );
+            owning.add(name, at_rest(&plane, &["apps", name, "owns"], 4, size.apps).await?.resident_mib()?);
             frozen.push((name, Frozen::start(&plane, &["apps", name], 4, size.apps).await?));
         }
         relist_all(&plane, frozen, &mut measured).await?;
@@ -97,7 +110,7 @@ async fn measure_pods() -> Result<Vec<Measured>> {
     let mut measured = cases.map(|(case, unit)| Measured::new(case, 2, unit));
     for _ in 0..ROUNDS {
         let mut frozen = Vec::new();
-        for name in [OURS, "reflector"] {
+        for name in [OURS, REFLECTOR] {
             frozen.push((name, Frozen::start(&plane, &["pods", name], 1, 0).await?));
         }
         relist_all(&plane, frozen, &mut measured).await?;

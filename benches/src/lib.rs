@@ -4,6 +4,7 @@ pub mod cases;
 pub mod cluster;
 mod harness;
 pub mod keys;
+pub mod memory;
 pub mod operator;
 pub mod peers;
 pub mod plot;

@@ -4,7 +4,7 @@ use crate::OURS;
 use serde::Serialize;
 
 /// Case, threads, peer and the least ratio that we aim for.
-const TARGETS: [(&str, usize, &str, f64); 23] = [
+const TARGETS: [(&str, usize, &str, f64); 28] = [
     ("fanout-cpu", 2, "indexed", 1.0),
     ("first-list-cpu", 2, "indexed", 0.8),
     ("update-cpu", 2, "indexed", 0.8),
@@ -13,6 +13,11 @@ const TARGETS: [(&str, usize, &str, f64); 23] = [
     ("pods-relist-cpu", 2, "reflector", 3.5),
     ("steady-rss", 2, "indexed", 1.0),
     ("steady-rss-owns", 2, "indexed", 1.0),
+    ("packed-rss", 2, "reflector", 12.0),
+    ("packed-rss", 2, "reflector-stripped", 4.0),
+    ("packed-list-cpu", 2, "reflector", 1.5),
+    ("stripped-list-cpu", 2, "reflector-stripped", 1.2),
+    ("on-demand-rss", 2, "reflector", 10.0),
     ("map-load", 1, "mutex", 1.0),
     ("map-batch", 1, "mutex", 0.4),
     ("index-batch", 1, "mutex", 0.7),

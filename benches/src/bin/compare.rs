@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use benches::{
     Case, IS_SMOKE_TEST, OURS,
     cases::{self, growth},
-    cluster,
+    cluster, memory,
     operator::{
         INDEXED,
         scenarios::{self, Scenario},
@@ -118,6 +118,17 @@ fn main() -> Result<()> {
     }
     println!("{}", cost_table(&of_operators));
 
+    let needs = |cases: &[(&str, &str)]| is_wanted("memory") || cases.iter().any(|(case, _)| is_wanted(case));
+    let mut of_memory: Vec<Measured> = Vec::new();
+    match (needs(&memory::OF_PODS), needs(&memory::OF_SECRETS)) {
+        (false, false) => {}
+        _ if !testbed::ControlPlane::is_available() => {
+            println!("SKIPPED the memory cases: there is no control plane\n")
+        }
+        (of_pods, of_secrets) => of_memory = memory::measure(of_pods, of_secrets)?,
+    }
+    println!("{}", cost_table(&of_memory));
+
     let mut of_structures: Vec<Measured> = Vec::new();
     for case in cases::all().iter().filter(|case| is_wanted(case.name)) {
         of_structures.extend(interleave(case)?);
@@ -131,7 +142,9 @@ fn main() -> Result<()> {
     }
     println!("{}", cost_table(&of_structures));
 
-    let ratios = Vec::from_iter(of_operators.iter().chain(&of_structures).flat_map(Measured::ratios));
+    let ratios = Vec::from_iter(
+        of_operators.iter().chain(&of_memory).chain(&of_structures).flat_map(Measured::ratios),
+    );
     if is_wanted("sweep") {
         print_sweep()?;
     } else {
@@ -147,8 +160,16 @@ fn main() -> Result<()> {
     println!("\n{summary}");
     fs::create_dir_all(output)?;
     fs::write(Path::new(output).join("ratios.json"), serde_json::to_string_pretty(&ratios)?)?;
+    let plots = Path::new(plots);
+    if is_wanted("memory") && !of_memory.is_empty() {
+        let ratios = Vec::from_iter(of_memory.iter().flat_map(Measured::ratios));
+        plot::bars(
+            &plots.join("memory.svg"),
+            "Caches that hold less, and their prices",
+            &Vec::from_iter(&ratios),
+        )?;
+    }
     if only.is_empty() {
-        let plots = Path::new(plots);
         draw(&plots.join("operator.svg"), "An operator, against stock kube-runtime", &of_operators)?;
         draw(&plots.join("best-peers.svg"), "The data structures, against the best peer", &of_structures)?;
     }

@@ -2,12 +2,13 @@
 //!
 //! - `case NAME` runs all contenders of a data structure case, and prints their costs.
 //! - `scenario NAME CONTENDER` and `sweep POSITION SIZE` run on the playback server, and print their result.
-//! - `apps CONTENDER [owns]` and `pods CONTENDER` run on the cluster of `KUBECONFIG` until they are killed.
+//! - `apps CONTENDER [owns]`, `pods CONTENDER` and `secrets CONTENDER READS` run on the cluster of `KUBECONFIG` until
+//!   they are killed.
 
 use anyhow::{Context, Result, bail};
 use benches::{
     cases,
-    operator::{live, scenarios, sweep},
+    operator::{caches, live, scenarios, sweep},
 };
 
 fn main() -> Result<()> {
@@ -23,7 +24,8 @@ fn main() -> Result<()> {
             sweep::ALL.get(position.parse::<usize>()?).context("no such dimension")?.measure(size.parse()?)
         }
         ["apps", contender, ref owns @ ..] => return live::apps(contender, owns == ["owns"]),
-        ["pods", contender] => return live::pods(contender),
+        ["pods", contender] => return caches::pods(contender),
+        ["secrets", contender, reads] => return caches::secrets(contender, reads),
         _ => bail!("see the top of {}", file!()),
     };
     println!("{result}");

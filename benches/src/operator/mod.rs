@@ -2,6 +2,7 @@
 //!
 //! Each App reads the Secrets and ConfigMaps that it names. Pods are followed too, but no App names one.
 
+pub mod caches;
 mod indexed;
 pub mod live;
 mod playback;
