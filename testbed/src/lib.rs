@@ -45,6 +45,7 @@ mod manual {
         design: "docs/design.md",
         getting_started: "docs/getting-started.md",
         guarantees: "docs/guarantees.md",
+        memory: "docs/memory.md",
         migrating: "docs/migrating.md",
         operating: "docs/operating.md",
         performance: "docs/performance.md",
