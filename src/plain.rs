@@ -56,6 +56,15 @@ impl<K: Hash + Eq, V> SmallMap<K, V> {
         }
     }
 
+    pub(crate) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        match self {
+            Self::Listed(entries) => {
+                entries.iter_mut().find_map(|(held, value)| (held == key).then_some(value))
+            }
+            Self::Hashed(entries) => entries.get_mut(key),
+        }
+    }
+
     /// Returns the value that `key` had.
     pub(crate) fn insert(&mut self, key: K, value: V) -> Option<V> {
         let entries = match self {
@@ -94,12 +103,16 @@ impl<K: Hash + Eq, V> SmallMap<K, V> {
         }
     }
 
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         let (listed, hashed) = match self {
             Self::Listed(entries) => (&entries[..], None),
-            Self::Hashed(entries) => (&[][..], Some(entries.keys())),
+            Self::Hashed(entries) => (&[][..], Some(entries.iter())),
         };
-        listed.iter().map(|(key, _)| key).chain(hashed.into_iter().flatten())
+        listed.iter().map(|(key, value)| (key, value)).chain(hashed.into_iter().flatten())
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.iter().map(|(key, _)| key)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The readers that must run, in lanes that take turns.
 
+use super::waiting::Cohort;
+use crate::plain::{Map, Trim};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 
@@ -14,15 +16,23 @@ enum Readers<R> {
     All(Box<dyn Iterator<Item = R> + Send>),
 }
 
+/// Why and when a cohort was woken.
+pub(super) struct Wake<C> {
+    pub(super) cause: C,
+    pub(super) at: Moment,
+}
+
 /// The readers of one cause.
 struct Lane<R> {
     readers: Readers<R>,
     /// `None` for readers that were asked for by name.
-    woken_at: Option<Moment>,
+    cohort: Option<Cohort>,
 }
 
-pub(super) struct Due<R> {
+pub(super) struct Due<R, C> {
     lanes: VecDeque<Lane<R>>,
+    /// Of each lane's cohort.
+    wakes: Map<Cohort, Wake<C>>,
     /// What the first lane has given in this turn.
     given: usize,
     is_waking_all: bool,
@@ -30,29 +40,54 @@ pub(super) struct Due<R> {
     next_of_all: Option<Lane<R>>,
 }
 
-impl<R> Due<R> {
+impl<R, C> Due<R, C> {
     pub(super) fn new() -> Self {
-        Self { lanes: VecDeque::new(), given: 0, is_waking_all: false, next_of_all: None }
+        let (lanes, wakes) = Default::default();
+        Self { lanes, wakes, given: 0, is_waking_all: false, next_of_all: None }
     }
 
-    pub(super) fn push(&mut self, readers: SmallVec<[R; 2]>, woken_at: Option<Moment>) {
+    pub(super) fn push_requested(&mut self, readers: SmallVec<[R; 2]>) {
         if !readers.is_empty() {
-            self.lanes.push_back(Lane { readers: Readers::Some(readers.into_iter()), woken_at });
+            self.lanes.push_back(Lane { readers: Readers::Some(readers.into_iter()), cohort: None });
         }
     }
 
-    pub(super) fn push_all(&mut self, readers: Box<dyn Iterator<Item = R> + Send>, now: Moment) {
-        let lane = Lane { readers: Readers::All(readers), woken_at: Some(now) };
+    pub(super) fn push_woken(&mut self, readers: SmallVec<[R; 2]>, cohort: Cohort, wake: Wake<C>) {
+        self.wakes.insert(cohort, wake);
+        self.lanes.push_back(Lane { readers: Readers::Some(readers.into_iter()), cohort: Some(cohort) });
+    }
+
+    pub(super) fn push_all(
+        &mut self,
+        readers: Box<dyn Iterator<Item = R> + Send>,
+        cohort: Cohort,
+        wake: Wake<C>,
+    ) {
+        self.wakes.insert(cohort, wake);
+        let lane = Lane { readers: Readers::All(readers), cohort: Some(cohort) };
         if self.is_waking_all {
-            self.next_of_all = Some(lane);
+            let replaced = self.next_of_all.replace(lane);
+            self.end(replaced);
         } else {
             self.is_waking_all = true;
             self.lanes.push_back(lane);
         }
     }
 
-    /// The next reader, and when it was woken.
-    pub(super) fn pop(&mut self) -> Option<(R, Option<Moment>)> {
+    /// The cause of a cohort that is still due, unless it was woken before `moment`.
+    pub(super) fn cause_since(&self, moment: Moment, cohort: Cohort) -> Option<&C> {
+        self.wakes.get(&cohort).filter(|wake| wake.at >= moment).map(|wake| &wake.cause)
+    }
+
+    fn end(&mut self, lane: Option<Lane<R>>) {
+        if let Some(cohort) = lane.and_then(|lane| lane.cohort) {
+            self.wakes.remove(&cohort);
+            self.wakes.trim();
+        }
+    }
+
+    /// The next reader, and the cohort that it was woken with.
+    pub(super) fn pop(&mut self) -> Option<(R, Option<Cohort>)> {
         loop {
             if self.given == TURN {
                 self.lanes.rotate_left(1);
@@ -68,9 +103,10 @@ impl<R> Due<R> {
             };
             if let Some(reader) = reader {
                 self.given += 1;
-                return Some((reader, lane.woken_at));
+                return Some((reader, lane.cohort));
             }
-            self.lanes.pop_front();
+            let ended = self.lanes.pop_front();
+            self.end(ended);
             self.given = 0;
             if is_of_all {
                 self.is_waking_all = self.next_of_all.is_some();

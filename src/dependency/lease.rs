@@ -4,7 +4,6 @@
 //! looks whether it is void. Its issuer voids it, and then has its readers woken.
 
 use crate::{
-    plain::{Map, Trim},
     primitives::AtomicU64,
     table::{Term, TermSpace},
 };
@@ -74,25 +73,5 @@ impl WeakLease {
 
     pub(crate) fn is_held(&self) -> bool {
         self.0.strong_count() > 0
-    }
-}
-
-/// The leases that edges stand for, each with its number of edges.
-#[derive(Default)]
-pub(super) struct Leases(Map<Term, (Lease, usize)>);
-
-impl Leases {
-    pub(super) fn add_edge(&mut self, lease: &Lease) {
-        self.0.entry(lease.term()).or_insert_with(|| (lease.clone(), 0)).1 += 1;
-    }
-
-    pub(super) fn remove_edge(&mut self, term: Term) {
-        if let Some((_, edges)) = self.0.get_mut(&term) {
-            *edges -= 1;
-            if *edges == 0 {
-                self.0.remove(&term);
-                self.0.trim();
-            }
-        }
     }
 }

@@ -1,10 +1,11 @@
 //! What readers have done, until the owner of the dependencies takes it in.
 
-use super::subject::{Subject, Topic};
+use super::subject::{Label, Subject, Topic};
 use crate::{
     primitives::AtomicWaker,
     root::{Root, State},
     stack::Stack,
+    table::Term,
 };
 use std::{collections::VecDeque, task::Waker};
 
@@ -15,6 +16,8 @@ const WORTH_A_WAKE_UP: usize = 256;
 pub(super) enum Entry {
     /// With a topic that was read along with it.
     Read(Subject, Option<Topic>),
+    /// Gives an edge a label, or takes it away.
+    Label(Term, Option<Label>),
     Finished,
     Gone,
 }

@@ -3,11 +3,11 @@
 use super::{
     lease::Lease,
     log::{Entry, Log},
-    subject::{Subject, Topic, key_term},
+    subject::{Label, Subject, Topic, key_term, query_term},
 };
 use crate::{
     Equivalent,
-    table::{Query, RowChange, Table},
+    table::{Query, RowChange, Table, TermSpace},
 };
 use std::{fmt, hash::Hash, sync::Arc};
 
@@ -107,6 +107,18 @@ impl<R: Clone> Reads<R> {
     pub fn keep(&self, lease: &Lease) -> bool {
         self.record(Entry::Read(Subject::Lease(lease.clone()), None));
         !lease.is_void()
+    }
+
+    /// Labels a key that was read, for [`labelled`](super::Dependencies::labelled), or takes its label away.
+    #[doc(hidden)]
+    pub fn label_key(&self, table: TermSpace, key: &impl Hash, label: Option<Label>) {
+        self.record(Entry::Label(key_term(table, key), label));
+    }
+
+    /// Labels a query that was made.
+    #[doc(hidden)]
+    pub fn label_query<V>(&self, table: TermSpace, query: &Query<V>, label: Label) {
+        self.record(Entry::Label(query_term(table, query), Some(label)));
     }
 
     /// Says that these reads are complete. That drops what the reader has not read since it was last

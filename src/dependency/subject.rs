@@ -21,6 +21,10 @@ pub(super) fn key_term(table: TermSpace, key: &(impl Hash + ?Sized)) -> Term {
     table.term(Meaning::Key(key))
 }
 
+pub(super) fn query_term<V>(table: TermSpace, query: &Query<V>) -> Term {
+    table.term(Meaning::Query(query.term(table)))
+}
+
 /// Stands for the rows of `table` that have `term`, or for `None` all of them.
 pub(super) fn rows_term(table: TermSpace, term: Option<Term>) -> Term {
     table.term(term.map_or(Meaning::<()>::AnyRow, Meaning::Rows))
@@ -40,6 +44,10 @@ pub struct Topic {
     pub group: Term,
 }
 
+/// Says what a key or a query is, which its term cannot. Only the reader that gave it knows its type.
+#[doc(hidden)]
+pub type Label = Arc<dyn Any + Send + Sync>;
+
 /// What one read depends on.
 #[derive(Clone)]
 pub(super) enum Subject {
@@ -56,8 +64,7 @@ impl Subject {
         rows_under: impl Fn(&[Term]) -> usize,
     ) -> Self {
         let rows = query.lookups.iter().map(|lookup| rows_under(&lookup.terms)).collect();
-        let term = table.term(Meaning::Query(query.term(table)));
-        Self::Query(Arc::new(QueryOf { term, table, query: query.clone(), rows }))
+        Self::Query(Arc::new(QueryOf { term: query_term(table, query), table, query: query.clone(), rows }))
     }
 
     pub(super) fn term(&self) -> Term {

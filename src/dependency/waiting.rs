@@ -47,6 +47,12 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
         self.filings
     }
 
+    /// One that no subject has.
+    pub(super) fn new_cohort(&mut self) -> Cohort {
+        self.last_cohort += 1;
+        self.last_cohort
+    }
+
     /// Makes `reader` wait, unless it does: `joined` is what this returned for it before.
     pub(super) fn add(&mut self, reader: &R, joined: Option<Cohort>, subject: &Subject) -> Cohort {
         let term = subject.term();
@@ -90,11 +96,11 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
     }
 
     /// Takes all of a subject's readers out.
-    pub(super) fn take(&mut self, subject: Term) -> Option<SmallVec<[R; 2]>> {
-        let (_, readers) = self.readers.remove(&subject)?;
+    pub(super) fn take(&mut self, subject: Term) -> Option<(Cohort, SmallVec<[R; 2]>)> {
+        let (cohort, readers) = self.readers.remove(&subject)?;
         self.readers.trim();
         self.unfile(subject);
-        Some(readers.into_keys())
+        Some((cohort, readers.into_keys()))
     }
 
     fn unfile(&mut self, subject: Term) {

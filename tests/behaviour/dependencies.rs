@@ -128,7 +128,7 @@ fn a_topic_wakes_its_readers_alone_or_with_its_group_and_is_no_edge() {
         dependencies.recorder().begin(1).depend_on(Topic { term: one, group });
         dependencies.recorder().begin(2).depend_on(Topic { term: two, group });
         assert_eq!(dependencies.edges(), 0);
-        dependencies.wake_topic(woken);
+        dependencies.wake_topic(woken, || ());
         all_due(&mut dependencies)
     });
     assert_eq!(woken, [vec![1], vec![1, 2]]);
@@ -154,7 +154,7 @@ fn a_row_that_is_known_in_part_wakes_the_readers_that_cannot_rule_it_out() {
         let recorder = dependencies.recorder();
         (0..).zip(&queries).for_each(|(reader, query)| drop(recorder.begin(reader).select(&table, query)));
         (5..7).for_each(|reader| _ = recorder.begin(reader).get(&table, &reader));
-        dependencies.wake_for_unknown::<Arc<u32>>(table.term_space(), &5_u32, known);
+        dependencies.wake_for_unknown::<Arc<u32>>(table.term_space(), &5_u32, known, || ());
         all_due(&mut dependencies)
     };
     assert_eq!(woken(Some(&[parity(0)])), [0, 2, 4, 5]);

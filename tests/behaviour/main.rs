@@ -1,5 +1,6 @@
 //! What each structure promises, case by case.
 
+mod causes;
 mod collections;
 mod dependencies;
 mod feed;

@@ -166,7 +166,9 @@ impl World {
                 self.demand.review(&key(change.key()));
             }
         }
-        mem::take(&mut self.demand.host.voided).into_iter().for_each(|it| self.dependencies.wake_topic(it));
+        mem::take(&mut self.demand.host.voided)
+            .into_iter()
+            .for_each(|it| self.dependencies.wake_topic(it, || ()));
         self.releases.try_iter().for_each(|key| self.demand.review(&key));
     }
 

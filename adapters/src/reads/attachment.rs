@@ -114,10 +114,10 @@ fn wake<Input: Watchable>(wakeups: &Wakeups, cache: TermSpace, update: Update<In
     match update {
         Update::Changed(changed) => wakeups.lock().wake(&changed),
         Update::Notice(Notice::Outdated(readers)) => wake_topics(wakeups, cache, &readers),
-        Update::Voided(lease) => wakeups.lock().wake_topic(lease),
+        Update::Voided(lease) => wakeups.lock().wake_topic(lease, || ()),
         Update::Upset(upset) => {
             for terms in &upset.states {
-                wakeups.lock().wake_for_unknown::<Arc<Input>>(cache, &upset.key, terms.as_deref());
+                wakeups.lock().wake_for_unknown::<Arc<Input>>(cache, &upset.key, terms.as_deref(), || ());
             }
         }
         _ => {}
@@ -125,5 +125,5 @@ fn wake<Input: Watchable>(wakeups: &Wakeups, cache: TermSpace, update: Update<In
 }
 
 fn wake_topics(wakeups: &Wakeups, cache: TermSpace, readers: &[Readers]) {
-    readers.iter().for_each(|readers| wakeups.lock().wake_topic(topic(cache, readers)));
+    readers.iter().for_each(|readers| wakeups.lock().wake_topic(topic(cache, readers), || ()));
 }

@@ -146,7 +146,7 @@ fn keeping_a_lease_against_voiding_it() {
             // The write stands for the notice that carries the term to the owner.
             world.table.insert(1, 0);
             owner.collect();
-            owner.dependencies.wake_topic(term);
+            owner.dependencies.wake_topic(term, || ());
             owner.hands_out_app()
         });
         let is_kept = world.recorder.begin("app").keep(&lease);
