@@ -10,7 +10,7 @@
 //! | hold less: compressed objects, or only those that are read | `Packed`, [`OnDemandCache`] |
 //! | read your own writes | [`Cache::wait_for_write`] |
 //! | follow kinds chosen at run time, without storing them | [`DynamicWatches`], [`deduplicate`] |
-//! | answer a readiness probe | [`Cache::health`] |
+//! | see why something was reconciled, and who reads what | [`Tracker::take_causes`], [`Tracker::graph`] |
 //!
 //! Everything in `kube-lockfree-core` is re-exported here.
 //!
@@ -43,7 +43,7 @@ pub use controller::ControllerBuilder;
 pub use error::{Error, ErrorKind};
 pub use kube_lockfree_core::*;
 pub use object::{Watchable, restore_kind};
-pub use observe::{Health, Stats};
+pub use observe::{Cause, CauseKind, Causes, DependencyGraph, GraphInput, Health, Stats};
 pub use on_demand::{OnDemandBuilder, OnDemandCache};
 #[cfg(feature = "packed")]
 pub use packed::Packed;

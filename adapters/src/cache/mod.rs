@@ -23,7 +23,7 @@ pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
 pub(crate) use transform::Transforms;
 pub use transform::strip_managed_fields;
 pub(crate) use undecodable::find_selectable;
-pub(crate) use update::{Objects, Update};
+pub(crate) use update::{Objects, Update, cause_of};
 
 use crate::{
     error::{Error, ErrorKind},

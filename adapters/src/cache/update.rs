@@ -4,7 +4,7 @@ use super::undecodable::{Undecodables, Upset};
 use crate::{
     error::Error,
     object::Watchable,
-    observe::{Health, Stats},
+    observe::{Cause, CauseKind, Health, Stats},
     watch::{Notice, Status},
 };
 use futures::{Stream, StreamExt, future::ready, stream};
@@ -20,6 +20,15 @@ pub(crate) type Contents<K> = TableSnapshot<ObjectKey, Arc<K>>;
 
 /// An addition, an update or a deletion. Both sides of an update have the same UID.
 pub(crate) type Changed<K> = RowChange<ObjectKey, Arc<K>>;
+
+pub(crate) fn cause_of<K>(changed: &Changed<K>, cache: &Arc<str>) -> Cause {
+    let kind = match (changed.old_value(), changed.new_value()) {
+        (None, _) => CauseKind::Added,
+        (_, None) => CauseKind::Deleted,
+        _ => CauseKind::Changed,
+    };
+    Cause::of_object(kind, cache, changed.key())
+}
 
 #[derive(Clone)]
 pub(crate) enum Update<K> {

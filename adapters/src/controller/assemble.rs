@@ -1,18 +1,13 @@
 //! Joins a builder's sources into kube's `Controller`.
 
-use super::{ControllerBuilder, dispatch::Dispatcher, store::StoreHook, wait_until_ready};
+use super::{ControllerBuilder, store::StoreHook};
 use crate::{error::Error, object::Watchable};
-use futures::{
-    FutureExt, Stream, StreamExt, TryFutureExt,
-    channel::oneshot,
-    future::{ready, try_join, try_join_all},
-    stream,
-};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt, channel::oneshot, future::ready, stream};
 use kube::core::Status;
 use kube_runtime::{Controller, watcher};
 
 pub(super) fn assemble<K: Watchable>(builder: ControllerBuilder<K>) -> Controller<K> {
-    let cache = &builder.cache;
+    let cache = builder.cache.clone();
     let dyntype = cache.dyntype().clone();
     let make_store = || {
         let hook = StoreHook::new(dyntype.clone());
@@ -25,7 +20,8 @@ pub(super) fn assemble<K: Watchable>(builder: ControllerBuilder<K>) -> Controlle
     }
     let (report, failure) = oneshot::channel::<Error>();
     let mut report = Some(report);
-    let requests = open(builder).try_flatten_stream().filter_map(move |request| {
+    let dispatcher = builder.open(async move { cache.activate_hook().await });
+    let requests = dispatcher.try_flatten_stream().filter_map(move |request| {
         ready(request.map_err(|error| report.take().map(|report| report.send(error))).ok())
     });
     let (shut_down, is_shut_down) = oneshot::channel::<()>();
@@ -44,12 +40,4 @@ fn last_error<K>(
     };
     let error = failure.map(move |failure| failure.ok().map(as_watcher_error)).into_stream();
     error.chain(stream::once(async move { shut_down.send(()).ok().and(None) })).filter_map(ready)
-}
-
-/// Waits for every cache, and subscribes to the inputs before anything is reconciled.
-async fn open<K: Watchable>(builder: ControllerBuilder<K>) -> Result<Dispatcher<K>, Error> {
-    let ControllerBuilder { cache, inputs, tracked, .. } = builder;
-    let (inputs, ()) = try_join(try_join_all(inputs), wait_until_ready(cache.name(), &cache)).await?;
-    cache.activate_hook().await?;
-    Ok(Dispatcher::new(cache, inputs, tracked))
 }

@@ -7,7 +7,7 @@ use crate::{
     cache::{Cache, Update},
     error::Error,
     object::Watchable,
-    observe::export,
+    observe::{Cause, CauseKind, Causes, export},
     pace::pause,
     reads::{Inlet, Triggers, Wakeups},
 };
@@ -15,17 +15,17 @@ use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future::BoxFuture, st
 use kube_lockfree_core::ledger::{KeyRef, ObjectKey};
 use kube_runtime::reflector::ObjectRef;
 use std::{
-    iter,
+    iter, mem,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     vec,
 };
 
 /// The most updates that are taken from each source, and the most requests that are made, between two pauses.
 const SLICE: usize = 256;
 
-pub(super) struct Dispatcher<K: Watchable> {
+pub(crate) struct Dispatcher<K: Watchable> {
     owners: Cache<K>,
     sources: Vec<Triggers>,
     tracked: Inlet,
@@ -80,14 +80,40 @@ impl<K: Watchable> Dispatcher<K> {
         let wakeups = self.tracked.wakeups();
         let mut dependencies = wakeups.lock();
         dependencies.keep_up(cx.waker());
-        let due = Vec::from_iter(iter::from_fn(|| dependencies.next_due()).take(SLICE));
+        let due = Vec::from_iter(iter::from_fn(|| dependencies.next_due_with_causes()).take(SLICE));
         wakeups.count_edges(&mut dependencies);
         drop(dependencies);
         if !due.is_empty() {
             tracing::trace!(source = %self.owners.name(), requests = due.len(), "dispatch");
         }
         self.handled += due.len();
-        self.requests = resolve(&self.owners, &due).into_iter();
+        let due = resolve(&self.owners, due.into_iter().map(|(key, causes)| (key, Causes(causes))));
+        export::triggers(self.owners.name(), due.iter().map(|(_, _, causes)| causes));
+        let announce = |(key, request, causes): (ObjectKey, ObjectRef<K>, Causes)| {
+            tracing::debug!(
+                target: "kube_lockfree::causes",
+                source = %self.owners.name(),
+                object = key.as_key_ref().to_string(),
+                %causes,
+                "triggered"
+            );
+            wakeups.unclaimed.add(key, causes);
+            request
+        };
+        self.requests = Vec::from_iter(due.into_iter().map(announce)).into_iter();
+    }
+
+    /// Every request that is due now, with no pauses.
+    pub(crate) fn drain(&mut self) -> Result<Vec<ObjectRef<K>>, Error> {
+        let (mut requests, mut cx) = (Vec::new(), Context::from_waker(Waker::noop()));
+        loop {
+            self.take_updates(&mut cx)?;
+            self.take_due(&mut cx);
+            requests.extend(&mut self.requests);
+            if mem::take(&mut self.handled) == 0 {
+                return Ok(requests);
+            }
+        }
     }
 }
 
@@ -136,21 +162,25 @@ fn own_triggers<K: Watchable>(owners: &Cache<K>, wakeups: &Arc<Wakeups>) -> [Tri
         // Deletions may have been missed.
         if matches!(update, Update::Initial(_) | Update::Resync(_)) {
             doubt.unbounded_send(wakeups.lock().readers().cloned().collect()).ok();
+            doubt.unbounded_send(wakeups.unclaimed.objects()).ok();
         }
+        let request = |key: &ObjectKey| {
+            wakeups.request([key.clone()], &Cause::of_object(CauseKind::OwnChange, source, key))
+        };
         match update {
-            Update::Initial(_) => wakeups.wake_all(source),
+            Update::Initial(_) => wakeups.wake_all(source, CauseKind::Start),
             // If a new owner of that name loses dependencies too, its own addition is still to come.
-            Update::Changed(changed) if changed.new_value().is_none() => wakeups.lock().forget(changed.key()),
-            Update::Changed(changed) => wakeups.request(source, [changed.key().clone()]),
+            Update::Changed(changed) if changed.new_value().is_none() => wakeups.forget(changed.key()),
+            Update::Changed(changed) => request(changed.key()),
             // Whatever the filter says of the mended object, its requeues were lost while it was bad.
-            Update::Upset(upset) => wakeups.request(source, [upset.key.clone()]),
+            Update::Upset(upset) => request(&upset.key),
             _ => {}
         }
     });
     let (owners, wakeups) = (owners.clone(), Arc::clone(wakeups));
     let sweep = doubted.flat_map(stream::iter).map(move |reader| {
         if owners.objects().read(|owners| owners.get(&reader).is_none()) {
-            wakeups.lock().forget(&reader);
+            wakeups.forget(&reader);
         }
         Ok(())
     });
@@ -159,19 +189,22 @@ fn own_triggers<K: Watchable>(owners: &Cache<K>, wakeups: &Arc<Wakeups>) -> [Tri
 
 /// Names each object as the cache does. Otherwise a cluster-scoped one that is triggered with a
 /// namespace would be reconciled twice at once. An absent or undecodable one triggers itself later.
-fn resolve<K: Watchable>(cache: &Cache<K>, keys: &[ObjectKey]) -> Vec<ObjectRef<K>> {
+fn resolve<K: Watchable>(
+    cache: &Cache<K>,
+    due: impl Iterator<Item = (ObjectKey, Causes)>,
+) -> Vec<(ObjectKey, ObjectRef<K>, Causes)> {
     let undecodables = cache.undecodables().snapshot();
     cache.objects().read(|contents| {
-        let request = |key: &ObjectKey| {
+        let request = |(key, causes): (ObjectKey, Causes)| {
             let by_name = || contents.get_key_value(&key.as_key_ref().without_namespace()?);
-            let (key, object) = contents.get_key_value(key).or_else(by_name)?;
+            let (key, object) = contents.get_key_value(&key).or_else(by_name)?;
             let KeyRef { namespace, name } = key.as_key_ref();
             let mut reference = ObjectRef::new_with(name, cache.dyntype().clone());
             // Only the object tells an empty namespace from none, but it is seldom in the CPU's cache.
             reference.namespace =
                 if namespace.is_empty() { object.meta().namespace.clone() } else { Some(namespace.into()) };
-            undecodables.get(key).is_none().then_some(reference)
+            undecodables.get(key).is_none().then(|| (key.clone(), reference, causes))
         };
-        keys.iter().filter_map(request).collect()
+        due.filter_map(request).collect()
     })
 }

@@ -4,15 +4,19 @@ mod assemble;
 mod dispatch;
 mod store;
 
+pub(crate) use dispatch::Dispatcher;
+
 use crate::{
-    cache::{Cache, Update},
+    cache::{Cache, Update, cause_of},
     error::Error,
     object::Watchable,
+    observe::{Cause, CauseKind},
     reads::{Inlet, Tracker, Triggers},
+    watch::Notice,
 };
 use futures::{
     FutureExt, StreamExt,
-    future::{BoxFuture, ready},
+    future::{BoxFuture, ready, try_join, try_join_all},
 };
 use kube_lockfree_core::{
     EventSource,
@@ -89,6 +93,15 @@ impl<K: Watchable> ControllerBuilder<K> {
         self.tracker.clone()
     }
 
+    /// Keeps the names of what reconciles read, for [`Tracker::graph`], also under the tracker's later controllers.
+    ///
+    /// That costs each read one or two more small writes, and about 200 bytes for each object that is read, or 700
+    /// for each distinct query.
+    pub fn keep_graph(self) -> Self {
+        self.tracker.keep_graph();
+        self
+    }
+
     /// Reconciles a child's owners when it changes: those that it had before, and those that it has now.
     pub fn owns<Child: Watchable>(self, children: &Cache<Child>) -> Self {
         let dyntype = self.cache.dyntype();
@@ -132,9 +145,10 @@ impl<K: Watchable> ControllerBuilder<K> {
         S: EventSource<Event = ObjectRef<K>, Error: fmt::Display> + Send + 'static,
     {
         let (name, wakeups) = (source.to_string(), Arc::clone(self.tracked.wakeups()));
+        let cause = Cause::new(CauseKind::Source, &name.as_str().into());
         let triggers = source.map(move |event| {
             match event {
-                Ok(reference) => wakeups.request(&name, [key_named_by(&reference)]),
+                Ok(reference) => wakeups.request([key_named_by(&reference)], &cause),
                 Err(error) => tracing::warn!(source = name, %error, "trigger source failed"),
             }
             Ok(())
@@ -152,6 +166,17 @@ impl<K: Watchable> ControllerBuilder<K> {
         assemble::assemble(self)
     }
 
+    /// Waits for every cache, and subscribes to the inputs before anything is reconciled.
+    pub(crate) async fn open(
+        self,
+        when_ready: impl Future<Output = Result<(), Error>>,
+    ) -> Result<Dispatcher<K>, Error> {
+        let Self { cache, inputs, tracked, .. } = self;
+        let (inputs, ()) = try_join(try_join_all(inputs), wait_until_ready(cache.name(), &cache)).await?;
+        when_ready.await?;
+        Ok(Dispatcher::new(cache, inputs, tracked))
+    }
+
     fn input<Input: Watchable>(
         mut self,
         cache: &Cache<Input>,
@@ -163,9 +188,22 @@ impl<K: Watchable> ControllerBuilder<K> {
             wait_until_ready(&controller, &cache).await?;
             // The initial state needs no trigger: every object is reconciled after it is taken.
             Ok(wakeups.follow(cache.name(), cache.filtered_updates(), move |wakeups, source, update| {
-                if let Update::Changed(changed) = update {
-                    let sides = changed.old_value().into_iter().chain(changed.new_value());
-                    wakeups.request(source, Vec::from_iter(sides.flat_map(|side| concerned_by(side))));
+                match update {
+                    Update::Changed(changed) => {
+                        let sides = changed.old_value().into_iter().chain(changed.new_value());
+                        // Both sides mostly name the same objects, and a change must count once.
+                        let mut concerned = Vec::from_iter(sides.map(|side| concerned_by(side)));
+                        concerned.dedup();
+                        wakeups.request(concerned.concat(), &cause_of(&changed, source));
+                    }
+                    // Any object may now be able to make children of this kind, or no longer.
+                    Update::Notice(Notice::Outdated(
+                        _,
+                        kind @ (CauseKind::Installed | CauseKind::Uninstalled),
+                    )) => {
+                        wakeups.wake_all(source, kind);
+                    }
+                    _ => {}
                 }
             }))
         };

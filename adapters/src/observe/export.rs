@@ -7,10 +7,11 @@ pub(crate) use enabled::*;
 
 #[cfg(feature = "metrics")]
 mod enabled {
-    use crate::observe::stats::Stats;
+    use crate::observe::{cause::Causes, stats::Stats};
     use futures::{StreamExt, stream, stream::BoxStream};
     use metrics::{counter, gauge};
     use std::{
+        collections::HashMap,
         sync::Arc,
         time::{Duration, SystemTime},
     };
@@ -48,11 +49,27 @@ mod enabled {
     pub(crate) fn edges(name: &Arc<str>, edges: usize) {
         gauge!("kube_lockfree_edges", "source" => Arc::clone(name)).set(edges as f64);
     }
+
+    /// Counts each request for a reconcile once for each cache or source among its causes.
+    pub(crate) fn triggers<'a>(name: &Arc<str>, requests: impl Iterator<Item = &'a Causes>) {
+        let mut counts: HashMap<&Arc<str>, u64> = HashMap::new();
+        for causes in requests.map(Causes::named) {
+            for (at, cause) in causes.iter().enumerate() {
+                if causes[..at].iter().all(|earlier| earlier.origin != cause.origin) {
+                    *counts.entry(&cause.origin).or_default() += 1;
+                }
+            }
+        }
+        for (origin, count) in counts {
+            let labels = [("source", Arc::clone(name)), ("cause", Arc::clone(origin))];
+            counter!("kube_lockfree_triggers_total", &labels).increment(count);
+        }
+    }
 }
 
 #[cfg(not(feature = "metrics"))]
 mod disabled {
-    use crate::observe::stats::Stats;
+    use crate::observe::{cause::Causes, stats::Stats};
     use futures::{StreamExt, stream, stream::BoxStream};
     use std::sync::Arc;
 
@@ -63,4 +80,6 @@ mod disabled {
     pub(crate) fn watches(_: &Arc<str>, _: &Stats, _: &Stats, _: bool) {}
 
     pub(crate) fn edges(_: &Arc<str>, _: usize) {}
+
+    pub(crate) fn triggers<'a>(_: &Arc<str>, _: impl Iterator<Item = &'a Causes>) {}
 }

@@ -5,6 +5,7 @@ use kube::core::{Expression, ObjectMeta, SelectorExt};
 use kube_lockfree_core::table::Term;
 use std::{
     collections::BTreeMap,
+    fmt,
     hash::{Hash, Hasher},
     mem,
 };
@@ -37,6 +38,16 @@ impl Condition {
             }
             Self::Label(_) => return None,
         })
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Namespace(namespace) => write!(f, "in {namespace}"),
+            Self::OwnedBy(uid) => write!(f, "owned by {uid}"),
+            Self::Label(expression) => expression.fmt(f),
+        }
     }
 }
 

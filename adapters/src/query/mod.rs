@@ -50,6 +50,7 @@ pub struct Query<K> {
     /// The terms of the conditions, and the keys in the user's indexes.
     pub(crate) lookups: table::Query<Arc<K>>,
     unreadable: Option<Unreadable<K>>,
+    is_indexed: bool,
     pub(crate) skips_undecodable: bool,
 }
 
@@ -60,6 +61,7 @@ impl<K> Query<K> {
             conditions: Vec::new(),
             lookups: table::Query::all(),
             unreadable: None,
+            is_indexed: false,
             skips_undecodable: false,
         }
     }
@@ -86,7 +88,7 @@ impl<K> Query<K> {
         Key: Hash + Eq + Send + Sync + 'static,
     {
         let unreadable = self.unreadable.or_else(|| index.unreadable.clone());
-        Self { lookups: self.lookups.indexed(&index.index, key), unreadable, ..self }
+        Self { lookups: self.lookups.indexed(&index.index, key), unreadable, is_indexed: true, ..self }
     }
 
     /// Makes a [tracked list](crate::Reads::list) leave out the objects that do not deserialize, and not fail.
@@ -115,6 +117,13 @@ impl<K> Query<K> {
         self.lookups = condition.terms().into_iter().fold(self.lookups, table::Query::with_built_in);
         self.conditions.push(condition);
         self
+    }
+
+    /// The conditions in words. An index's key may be any of an object's contents, so it is left out.
+    pub(crate) fn describe(&self) -> String {
+        let conditions = self.conditions.iter().map(Condition::to_string);
+        let words = Vec::from_iter(conditions.chain(self.is_indexed.then(|| "by an index".into())));
+        if words.is_empty() { "all".into() } else { words.join(", ") }
     }
 
     pub(crate) fn namespace(&self) -> Option<&str> {

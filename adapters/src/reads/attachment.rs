@@ -2,8 +2,9 @@
 
 use super::wakeups::{Triggers, Wakeups};
 use crate::{
-    cache::{Cache, Update},
+    cache::{Cache, Update, cause_of},
     object::Watchable,
+    observe::{Cause, CauseKind},
     watch::{Notice, Readers},
 };
 use futures::{StreamExt, stream};
@@ -31,6 +32,7 @@ pub(super) struct Attachment {
     pub(super) wakeups: Arc<Wakeups>,
     caches: Arc<SnapshotSet<TermSpace>>,
     to_controller: Sender<Triggers>,
+    keeps_graph: AtomicBool,
     has_ended: AtomicBool,
     has_logged_its_end: AtomicBool,
 }
@@ -60,10 +62,25 @@ impl Attachment {
         let (name, owners) = (Arc::clone(owners.name()), owners.clone());
         let wakeups = Arc::new(Wakeups::new(move || Box::new(owners.keys())));
         let (to_controller, sources) = source::channel("tracked caches", usize::MAX);
-        let (caches, has_ended, has_logged_its_end) = Default::default();
-        let attachment =
-            Arc::new(Self { name, wakeups, caches, to_controller, has_ended, has_logged_its_end });
+        let (caches, keeps_graph, has_ended, has_logged_its_end) = Default::default();
+        let attachment = Arc::new(Self {
+            name,
+            wakeups,
+            caches,
+            to_controller,
+            keeps_graph,
+            has_ended,
+            has_logged_its_end,
+        });
         (Arc::clone(&attachment), Inlet { sources, attachment })
+    }
+
+    pub(super) fn keep_graph(&self) {
+        self.keeps_graph.store(true, Relaxed);
+    }
+
+    pub(super) fn keeps_graph(&self) -> bool {
+        self.keeps_graph.load(Relaxed)
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -92,38 +109,36 @@ impl Attachment {
         if !self.caches.insert(cache) {
             return;
         }
-        let triggers = self
-            .wakeups
-            .follow(input.name(), updates, move |wakeups, _, update| wake(wakeups, cache, update));
+        let on_update = move |wakeups: &Wakeups, name: &Arc<str>, update| wake(wakeups, name, cache, update);
+        let triggers = self.wakeups.follow(input.name(), updates, on_update);
         let (wakeups, caches) = (Arc::clone(&self.wakeups), Arc::clone(&self.caches));
+        let name = Arc::clone(input.name());
         // The cache was dropped. Its readers may have another to read in its place.
         let end = stream::once(async move {
             caches.remove(&cache);
-            wake_topics(
-                &wakeups,
-                cache,
-                &[true, false].map(|were_answered| Readers::Anywhere { were_answered }),
-            );
+            let notice = Notice::Outdated(Readers::ALL.into(), CauseKind::Failure);
+            wake::<Input>(&wakeups, &name, cache, Update::Notice(notice));
             Ok(())
         });
         self.to_controller.send(triggers.chain(end).boxed()).ok();
     }
 }
 
-fn wake<Input: Watchable>(wakeups: &Wakeups, cache: TermSpace, update: Update<Input>) {
+fn wake<Input: Watchable>(wakeups: &Wakeups, name: &Arc<str>, cache: TermSpace, update: Update<Input>) {
     match update {
-        Update::Changed(changed) => wakeups.lock().wake(&changed),
-        Update::Notice(Notice::Outdated(readers)) => wake_topics(wakeups, cache, &readers),
-        Update::Voided(lease) => wakeups.lock().wake_topic(lease, || ()),
+        Update::Changed(changed) => wakeups.lock().wake_because(&changed, || cause_of(&changed, name)),
+        Update::Notice(Notice::Outdated(readers, kind)) => {
+            for readers in &*readers {
+                wakeups.lock().wake_topic(topic(cache, readers), || Cause::new(kind, name));
+            }
+        }
+        Update::Voided(lease) => wakeups.lock().wake_topic(lease, || Cause::new(CauseKind::Recovery, name)),
         Update::Upset(upset) => {
+            let cause = || Cause::of_object(CauseKind::Changed, name, &upset.key);
             for terms in &upset.states {
-                wakeups.lock().wake_for_unknown::<Arc<Input>>(cache, &upset.key, terms.as_deref(), || ());
+                wakeups.lock().wake_for_unknown::<Arc<Input>>(cache, &upset.key, terms.as_deref(), cause);
             }
         }
         _ => {}
     }
-}
-
-fn wake_topics(wakeups: &Wakeups, cache: TermSpace, readers: &[Readers]) {
-    readers.iter().for_each(|readers| wakeups.lock().wake_topic(topic(cache, readers), || ()));
 }

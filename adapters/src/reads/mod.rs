@@ -2,8 +2,10 @@
 
 mod attachment;
 mod fetch;
+mod label;
 mod reconcile;
 mod tracker;
+mod unclaimed;
 mod wakeups;
 
 pub(crate) use attachment::Inlet;

@@ -1,10 +1,13 @@
 //! One reconcile's reads.
 
-use super::attachment::{Attachment, topic};
+use super::{
+    attachment::{Attachment, topic},
+    label,
+};
 use crate::{
     cache::{Cache, find_selectable},
     error::Error,
-    object::Watchable,
+    object::{Watchable, key_of},
     query::Query,
     watch::{LeftOut, Readers},
 };
@@ -65,6 +68,13 @@ impl<K: Watchable> Reads<K> {
             key.candidates().find_map(|key| self.reads.get_under(Some(topic), cache.objects(), &key))
         };
         let (object, _) = self.read(cache, Some(namespace), get).await?;
+        if self.attachment.keeps_graph() {
+            let found = object.as_deref().and_then(key_of).unwrap_or(key);
+            for key in key.candidates() {
+                let label = (key == found).then(|| label::of_object(cache, key));
+                self.reads.label_key(cache.objects().term_space(), &key, label);
+            }
+        }
         cache.check_decodes(key).map(|()| object)
     }
 
@@ -89,6 +99,13 @@ impl<K: Watchable> Reads<K> {
             (rows, before.into_iter().chain(select_unreadable()))
         };
         let ((rows, unreadable), left_out) = self.read(cache, query.namespace(), select).await?;
+        if self.attachment.keeps_graph() {
+            self.reads.label_query(
+                cache.objects().term_space(),
+                &query.whole(),
+                label::of_list(cache, query),
+            );
+        }
         let is_wanted =
             |key: &ObjectKey| left_out.is_empty() || !left_out.contains_key(key.as_key_ref().namespace);
         let mut unreadable = unreadable.filter(|(key, _)| is_wanted(key));

@@ -2,13 +2,15 @@
 
 use super::{
     attachment::{Attachment, Inlet},
+    label,
     reconcile::Reads,
 };
 use crate::{
     cache::Cache,
     object::{Watchable, key_of},
+    observe::{Causes, DependencyGraph},
 };
-use kube_lockfree_core::Feed;
+use kube_lockfree_core::{Feed, ledger::ObjectKey};
 use std::{fmt, sync::Arc};
 
 /// Makes each reconcile depend on what it reads, from [`ControllerBuilder::tracker`].
@@ -65,6 +67,9 @@ impl<K: Watchable> Tracker<K> {
             tracing::warn!(source = %self.owners, "a tracker was taken from a controller that has not ended");
         }
         let (attachment, inlet) = Attachment::new(&self.owners);
+        if self.attachment.read(|earlier| earlier.keeps_graph()) {
+            attachment.keep_graph();
+        }
         self.attachment.update(move |_| Some((Arc::clone(&attachment), Vec::new())));
         inlet
     }
@@ -75,10 +80,51 @@ impl<K: Watchable> Tracker<K> {
     pub fn begin(&self, owner: &K) -> Reads<K> {
         let attachment = self.attachment.snapshot();
         attachment.check();
+        Reads::new(&self.owners, attachment, self.key_of(owner))
+    }
+
+    /// The stored key, if there is one, so that the dependencies share its allocation.
+    fn key_of(&self, owner: &K) -> ObjectKey {
         let key = key_of(owner).unwrap_or_default();
-        // The stored key, if there is one, so that the dependencies share its allocation.
         let stored = self.owners.objects().read(|owners| Some(owners.get_key_value(&key)?.0.clone()));
-        Reads::new(&self.owners, attachment, stored.unwrap_or_else(|| key.into()))
+        stored.unwrap_or_else(|| key.into())
+    }
+
+    /// Why `owner` was triggered since this was last called for it. Call it once, at the start of each reconcile.
+    ///
+    /// A requeue has no causes, and neither has a trigger that was added to kube's `Controller`. A trigger that comes
+    /// just as a reconcile starts may be credited to that one, and not to the next. Of an object or list that was read,
+    /// only the first change is named, as later ones trigger nothing.
+    ///
+    /// It locks one bucket of a map, which the controller's task may hold for a moment.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::apps::v1::Deployment;
+    /// # use kube_lockfree::Tracker;
+    /// fn log_why(tracker: &Tracker<Deployment>, deployment: &Deployment) {
+    ///     // own change, Secret prod/tls deleted
+    ///     tracing::info!(causes = %tracker.take_causes(deployment), "reconciling");
+    /// }
+    /// ```
+    #[must_use]
+    pub fn take_causes(&self, owner: &K) -> Causes {
+        self.attachment.snapshot().wakeups.unclaimed.take(&self.key_of(owner))
+    }
+
+    /// Who reads what, or `None` if the builder was not told to [keep that](crate::ControllerBuilder::keep_graph).
+    /// It is empty while the tracker has no controller.
+    ///
+    /// It waits for the controller's task, holds that up while it copies the edges, and then runs each distinct
+    /// query. For a large controller, call it in `spawn_blocking`.
+    #[must_use]
+    pub fn graph(&self) -> Option<DependencyGraph> {
+        let attachment = Some(self.attachment.snapshot()).filter(|it| it.keeps_graph())?;
+        let inputs = if attachment.has_ended() { Vec::new() } else { label::inputs(&attachment.wakeups) };
+        Some(DependencyGraph { controller: self.owners.to_string(), inputs })
+    }
+
+    pub(crate) fn keep_graph(&self) {
+        self.attachment.read(|attachment| attachment.keep_graph());
     }
 
     /// The number of edges in the dependency index: about one for each object or list read, and one more

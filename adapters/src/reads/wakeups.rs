@@ -1,9 +1,14 @@
 //! One controller's dependencies, and how the updates of a cache make its objects due.
 //!
 //! They sit behind a mutex that only the controller's task waits for. Others merely try it: to count the edges,
-//! and to keep the log short while no controller does.
+//! and to keep the log short while no controller does. Only taking the graph waits for it too.
 
-use crate::{cache::Update, error::Error};
+use super::unclaimed::Unclaimed;
+use crate::{
+    cache::Update,
+    error::Error,
+    observe::{Cause, CauseKind},
+};
 use futures::{Stream, StreamExt, stream::BoxStream};
 use kube_lockfree_core::{
     dependency::{Dependencies, Recorder},
@@ -23,8 +28,9 @@ pub(crate) type Triggers = BoxStream<'static, Result<(), Error>>;
 type Everybody = Box<dyn Iterator<Item = ObjectKey> + Send>;
 
 pub(crate) struct Wakeups {
-    dependencies: Mutex<Dependencies<ObjectKey>>,
+    dependencies: Mutex<Dependencies<ObjectKey, Cause>>,
     pub(super) recorder: Recorder<ObjectKey>,
+    pub(crate) unclaimed: Unclaimed,
     /// As last counted.
     edges: AtomicUsize,
     /// Names the controller's objects, as they are when it is first advanced.
@@ -33,12 +39,17 @@ pub(crate) struct Wakeups {
 
 impl Wakeups {
     pub(super) fn new(everybody: impl Fn() -> Everybody + Send + Sync + 'static) -> Self {
-        let dependencies = Dependencies::new();
-        let (recorder, edges) = (dependencies.recorder(), AtomicUsize::new(0));
-        Self { dependencies: Mutex::new(dependencies), recorder, edges, everybody: Box::new(everybody) }
+        let dependencies = Dependencies::default();
+        Self {
+            recorder: dependencies.recorder(),
+            dependencies: Mutex::new(dependencies),
+            unclaimed: Unclaimed::default(),
+            edges: AtomicUsize::new(0),
+            everybody: Box::new(everybody),
+        }
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Dependencies<ObjectKey>> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Dependencies<ObjectKey, Cause>> {
         self.dependencies.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -50,7 +61,7 @@ impl Wakeups {
         self.edges.load(Relaxed)
     }
 
-    pub(crate) fn count_edges(&self, dependencies: &mut Dependencies<ObjectKey>) {
+    pub(crate) fn count_edges(&self, dependencies: &mut Dependencies<ObjectKey, Cause>) {
         self.edges.store(dependencies.edges(), Relaxed);
     }
 
@@ -60,20 +71,26 @@ impl Wakeups {
         }
     }
 
-    pub(crate) fn wake_all(&self, source: &str) {
-        tracing::debug!(source, "reconciling every object");
-        self.lock().wake_all((self.everybody)());
+    /// For an object that is gone.
+    pub(crate) fn forget(&self, object: &ObjectKey) {
+        self.lock().forget(object);
+        self.unclaimed.forget(object);
+    }
+
+    pub(crate) fn wake_all(&self, source: &Arc<str>, kind: CauseKind) {
+        tracing::debug!(source = &**source, "reconciling every object");
+        self.lock().wake_all_because((self.everybody)(), Cause::new(kind, source));
     }
 
     pub(crate) fn request(
         &self,
-        source: &str,
         objects: impl IntoIterator<Item = ObjectKey, IntoIter: ExactSizeIterator>,
+        cause: &Cause,
     ) {
         let objects = objects.into_iter();
         if objects.len() > 0 {
-            tracing::trace!(source, objects = objects.len(), "trigger");
-            self.lock().request(objects);
+            tracing::trace!(source = cause.origin(), objects = objects.len(), "trigger");
+            self.lock().request_because(objects, cause);
         }
     }
 
@@ -82,14 +99,14 @@ impl Wakeups {
         self: &Arc<Self>,
         source: &Arc<str>,
         updates: impl Stream<Item = Update<K>> + Send + 'static,
-        mut on_update: impl FnMut(&Self, &str, Update<K>) + Send + 'static,
+        mut on_update: impl FnMut(&Self, &Arc<str>, Update<K>) + Send + 'static,
     ) -> Triggers {
         let (wakeups, source) = (Arc::clone(self), Arc::clone(source));
         let follow = move |update: Update<K>| {
             match &update {
                 Update::Stopped(error) => return Err(error.clone()),
                 // Changes were missed, and any object may have read them.
-                Update::Resync(_) => wakeups.wake_all(&source),
+                Update::Resync(_) => wakeups.wake_all(&source, CauseKind::Resync),
                 _ => {}
             }
             on_update(&wakeups, &source, update);

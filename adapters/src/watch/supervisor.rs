@@ -15,7 +15,7 @@ use super::{
 use crate::{
     error::Error,
     object::{Arrival, Watchable},
-    observe::{Stats, export},
+    observe::{CauseKind, Stats, export},
     pace::{pause, within_budget},
 };
 use futures::{
@@ -40,7 +40,7 @@ const SLICE: usize = 256 << 10;
 pub(crate) enum Notice {
     Failed(Error),
     /// These readers' last reads would now go otherwise, whether or not any object has changed.
-    Outdated(Arc<[Readers]>),
+    Outdated(Arc<[Readers]>, CauseKind),
 }
 
 /// A ledger, and what is done with its differences. The async methods pause in the middle of large jobs.
@@ -232,7 +232,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
 
     fn wake(&mut self, readers: Vec<Readers>) {
         if !readers.is_empty() {
-            self.consumer.notify(Notice::Outdated(readers.into()));
+            self.consumer.notify(Notice::Outdated(readers.into(), CauseKind::Recovery));
         }
     }
 

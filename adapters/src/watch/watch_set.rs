@@ -28,6 +28,11 @@ pub(crate) enum Readers<Namespace = Arc<str>> {
     },
 }
 
+impl Readers {
+    pub(crate) const ALL: [Self; 2] =
+        [Self::Anywhere { were_answered: true }, Self::Anywhere { were_answered: false }];
+}
+
 #[derive(Clone)]
 pub(super) struct WatchSet<K: Watchable> {
     pub(super) watches: MapSnapshot<WatchId, Arc<WatchInfo<K>>>,

@@ -1,0 +1,128 @@
+//! Why an object is reconciled.
+
+use kube_lockfree_core::{dependency, ledger::ObjectKey};
+use std::{fmt, sync::Arc};
+
+/// One reason for a reconcile. `Display` gives names, and never contents: `Secret prod/tls changed`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    kind: CauseKind,
+    object: Option<ObjectKey>,
+    pub(crate) origin: Arc<str>,
+}
+
+/// The class of a [`Cause`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CauseKind {
+    /// The controller started, and reconciles every object.
+    Start,
+    /// The object itself was added or changed.
+    OwnChange,
+    /// An object that it read, owns or watches appeared.
+    Added,
+    /// Such an object changed.
+    Changed,
+    /// Such an object was deleted, or left the watches.
+    Deleted,
+    /// The controller fell behind a cache, and reconciles every object.
+    Resync,
+    /// A watch or a fetch that it needs works again, or brought what no event had announced.
+    Recovery,
+    /// A watch that it needs was refused, went stale or was removed.
+    Failure,
+    /// An [optional](crate::CacheBuilder::optional) kind was installed.
+    Installed,
+    /// An optional kind was removed.
+    Uninstalled,
+    /// A [source](crate::ControllerBuilder::triggered_by) named it.
+    Source,
+}
+
+impl Cause {
+    pub(crate) fn new(kind: CauseKind, origin: &Arc<str>) -> Self {
+        Self { kind, object: None, origin: Arc::clone(origin) }
+    }
+
+    pub(crate) fn of_object(kind: CauseKind, origin: &Arc<str>, object: &ObjectKey) -> Self {
+        Self { object: Some(object.clone()), ..Self::new(kind, origin) }
+    }
+
+    /// What happened.
+    #[must_use]
+    pub fn kind(&self) -> CauseKind {
+        self.kind
+    }
+
+    /// The name of the cache or source.
+    #[must_use]
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// The namespace and name of the object that was added, changed or deleted.
+    #[must_use]
+    pub fn object(&self) -> Option<(&str, &str)> {
+        self.object.as_ref().map(ObjectKey::as_key_ref).map(|key| (key.namespace, key.name))
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match self.kind {
+            CauseKind::Start => return f.write_str("start"),
+            CauseKind::OwnChange => return f.write_str("own change"),
+            CauseKind::Added => "added",
+            CauseKind::Changed => "changed",
+            CauseKind::Deleted => "deleted",
+            CauseKind::Resync => "resynced",
+            CauseKind::Recovery => "recovered",
+            CauseKind::Failure => "failed",
+            CauseKind::Installed => "installed",
+            CauseKind::Uninstalled => "uninstalled",
+            CauseKind::Source => "asked",
+        };
+        write!(f, "{} ", self.origin.escape_debug())?;
+        if let Some(object) = &self.object {
+            write!(f, "{} ", object.as_key_ref().to_string().escape_debug())?;
+        }
+        f.write_str(verb)
+    }
+}
+
+/// The reasons for a reconcile, from [`Tracker::take_causes`](crate::Tracker::take_causes): the first 8 that
+/// differ, and a count of the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Causes(pub(crate) dependency::Causes<Cause>);
+
+impl Causes {
+    /// The causes that were kept.
+    #[must_use]
+    pub fn named(&self) -> &[Cause] {
+        self.0.named()
+    }
+
+    /// How many further triggers there were.
+    #[must_use]
+    pub fn more(&self) -> usize {
+        self.0.more()
+    }
+
+    /// Whether none is known, as for a requeue.
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.named().is_empty()
+    }
+}
+
+impl fmt::Display for Causes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((first, rest)) = self.named().split_first() else { return f.write_str("none") };
+        write!(f, "{first}")?;
+        rest.iter().try_for_each(|cause| write!(f, ", {cause}"))?;
+        match self.more() {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}
