@@ -6,10 +6,13 @@ use super::{
 };
 use crate::{
     object::{Watchable, built_in_terms, restore_kind, scope_of},
-    watch::{Events, Periods, Server, Supervisor, Watches},
+    watch::{Events, Options, Server, Supervisor, Watches},
 };
-use futures::{Stream, StreamExt};
-use kube::{Api, Resource};
+use futures::{Stream, StreamExt, stream};
+use kube::{
+    Api, Client, Resource,
+    core::{NamespaceScope, Selector},
+};
 use kube_runtime::watcher;
 use std::{
     fmt,
@@ -39,9 +42,10 @@ pub struct CacheBuilder<K: Watchable> {
     dyntype: K::DynamicType,
     name: String,
     transforms: Transforms<K>,
-    periods: Periods,
+    options: Options,
     lag_limit: usize,
     servers: Vec<Server<K>>,
+    followers: Vec<(Selector, Server<K>)>,
     streams: Vec<Events<K>>,
 }
 
@@ -54,9 +58,10 @@ impl<K: Watchable> CacheBuilder<K> {
             name: scope_of::<K>(&dyntype).to_string(),
             dyntype,
             transforms: Transforms::none(),
-            periods: Periods::default(),
+            options: Options::default(),
             lag_limit: 65_536,
             servers: Vec::new(),
+            followers: Vec::new(),
             streams: Vec::new(),
         }
     }
@@ -69,6 +74,66 @@ impl<K: Watchable> CacheBuilder<K> {
     pub(crate) fn watch_through(mut self, api: Api<impl Resource>, config: watcher::Config) -> Self {
         self.servers.push(Server::new(api, config, &self.dyntype));
         self
+    }
+
+    /// Keeps a watch in each namespace whose labels match `selector`, as namespaces come, go and are relabelled.
+    ///
+    /// That takes the rights to list and watch Namespaces. The cache is not ready before the first of them all have
+    /// listed. Later ones are as if added by [`Cache::add_watch`] and removed by [`Cache::remove_watch`], so a tracked
+    /// read in any other namespace fails with [`Unwatched`](crate::ErrorKind::Unwatched).
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Secret;
+    /// # use kube::{Client, core::Selector, runtime::watcher};
+    /// # use kube_lockfree::Cache;
+    /// fn tenants_secrets(client: Client) -> Cache<Secret> {
+    ///     let tenants = Selector::from_iter([("example.com/tenant", "true")]);
+    ///     Cache::builder().watch_namespaces(client, tenants, watcher::Config::default()).build()
+    /// }
+    /// ```
+    pub fn watch_namespaces(
+        mut self,
+        client: Client,
+        selector: impl Into<Selector>,
+        config: watcher::Config,
+    ) -> Self
+    where
+        K::Scope: NamespaceScope,
+    {
+        let api: Api<K> = Api::all_with(client, &self.dyntype);
+        self.followers.push((selector.into(), Server::new(api, config, &self.dyntype)));
+        self
+    }
+
+    /// Lets the kind's CRD be missing. The cache is then ready and empty, and its health is
+    /// [`Absent`](crate::Health::Absent).
+    ///
+    /// A 404 shows that at once before the first list, and later once it has lasted 15 s. A 403 never does. An absent
+    /// kind is asked for at least every 16 s, and at each [`Cache::relist`]. When it comes or goes, its readers run
+    /// again, and so does every object of a controller that was given this cache.
+    /// [`Reads::is_absent`](crate::Reads::is_absent) tells a reconcile which it is.
+    ///
+    /// It has no effect on a [stream](Self::stream), which cannot be made to list again.
+    pub fn optional(mut self) -> Self {
+        self.options.is_optional = true;
+        self
+    }
+
+    /// If there is no watch yet, adds one of all namespaces, or with no client an empty stream.
+    pub(crate) fn or_watch_all(self, client: Option<Client>) -> Self {
+        if !(self.servers.is_empty() && self.followers.is_empty() && self.streams.is_empty()) {
+            return self;
+        }
+        let Some(client) = client else {
+            let empty_list = stream::iter([watcher::Event::Init, watcher::Event::InitDone].map(Ok));
+            return self.stream(empty_list.chain(stream::pending()));
+        };
+        let api = Api::all_with(client, &self.dyntype);
+        self.watch(api, watcher::Config::default())
+    }
+
+    pub(crate) fn dyntype(&self) -> &K::DynamicType {
+        &self.dyntype
     }
 
     /// Adds the events of one watcher, which needs no backoff of its own. When it ends, the cache stops.
@@ -109,7 +174,7 @@ impl<K: Watchable> CacheBuilder<K> {
 
     /// Relists each watch this long (at least a second) after its last list. Off by default.
     pub fn relist_every(mut self, period: Duration) -> Self {
-        self.periods.relist = Some(period.max(SHORTEST_PERIOD));
+        self.options.relist = Some(period.max(SHORTEST_PERIOD));
         self
     }
 
@@ -119,7 +184,7 @@ impl<K: Watchable> CacheBuilder<K> {
     ///
     /// The answers also show that the server is alive. Without them, noticing that it hangs takes up to 150 s.
     pub fn rewind_check_every(mut self, period: impl Into<Option<Duration>>) -> Self {
-        self.periods.rewind_check = period.into().map(|period| period.max(SHORTEST_PERIOD));
+        self.options.rewind_check = period.into().map(|period| period.max(SHORTEST_PERIOD));
         self
     }
 
@@ -128,7 +193,7 @@ impl<K: Watchable> CacheBuilder<K> {
     ///
     /// By default there is no limit, and through an outage reads answer from the last state.
     pub fn staleness_limit(mut self, limit: Duration) -> Self {
-        self.periods.staleness_limit = Some(limit);
+        self.options.staleness_limit = Some(limit);
         self
     }
 
@@ -155,8 +220,9 @@ impl<K: Watchable> CacheBuilder<K> {
         let objects: Arc<Objects<K>> = Arc::new(Objects::with_built_in_index(|object: &Arc<K>, add| {
             built_in_terms(object.meta()).for_each(add);
         }));
-        let (watches, commands) = Watches::new(&self.name, self.periods);
+        let (watches, commands) = Watches::new(&self.name, self.options);
         self.servers.into_iter().for_each(|server| _ = watches.add(server));
+        self.followers.into_iter().for_each(|(selector, server)| watches.follow(&selector, server));
         self.streams.into_iter().for_each(|events| watches.add_stream(events, &self.dyntype));
         let undecodables = Arc::new(undecodable::new_table());
         let edits = Edits::new(Arc::clone(&objects), Arc::clone(&undecodables));

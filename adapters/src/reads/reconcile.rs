@@ -122,6 +122,18 @@ impl<K: Watchable> Reads<K> {
         })
     }
 
+    /// Whether the server lacks this [optional](crate::CacheBuilder::optional) kind. The reconcile depends on that.
+    ///
+    /// # Errors
+    /// As for [`Reads::list`] across namespaces, but never for an object that does not deserialize.
+    pub async fn is_absent<Input: Watchable>(&self, cache: &Cache<Input>) -> Result<bool, Error> {
+        let is_absent = |topic: Topic| {
+            self.reads.depend_on(topic);
+            cache.coverage().is_absent()
+        };
+        Ok(self.read(cache, None, is_absent).await?.0)
+    }
+
     /// Says that these reads are complete, and drops the dependencies that the owner no longer reads.
     ///
     /// Those are the ones that nothing has read since this crate last asked for the owner to be reconciled. So

@@ -8,7 +8,7 @@ use crate::{
     error::Error,
     object::Watchable,
     observe::{Health, Stats},
-    watch::{Periods, Server, Supervisor, WatchId, Watches},
+    watch::{Options, Server, Supervisor, WatchId, Watches},
 };
 use futures::stream;
 use kube::{
@@ -55,7 +55,7 @@ impl<K: Watchable<DynamicType = ApiResource>> DynamicWatches<K> {
     /// Dropping the source stops every watch. It ends when no watch and no handle is left.
     #[must_use]
     pub fn new(name: &str) -> (Self, BoxSource<Sighting<K>, Error>) {
-        let (watches, commands) = Watches::new(name, Periods::default());
+        let (watches, commands) = Watches::new(name, Options::default());
         let holdings: Arc<Holdings> = Arc::default();
         let outbox = Outbox::new(Arc::clone(&holdings), Arc::clone(&watches.status));
         let sightings =

@@ -39,6 +39,27 @@ impl<K: Watchable> Coverage<K> {
         Vec::new()
     }
 
+    /// As [`Self::mark_working`], for a first list alone.
+    pub(super) fn mark_listed(&self, id: WatchId) -> Vec<Readers> {
+        if self.set.read(|set| set.unlisted.contains_key(&id)) { self.mark_working(id) } else { Vec::new() }
+    }
+
+    pub(super) fn mark_absent(&self, id: WatchId) -> Vec<Readers> {
+        self.change(id, move |set| {
+            set.mark_working(id);
+            set.absent.insert(id);
+        })
+    }
+
+    pub(super) fn mark_present(&self, id: WatchId) {
+        self.edit(move |set| _ = set.absent.remove(&id));
+    }
+
+    /// Whether some watch has found its optional kind absent.
+    pub(crate) fn is_absent(&self) -> bool {
+        self.set.read(|set| !set.absent.is_empty())
+    }
+
     pub(super) fn mark_failing(&self, id: WatchId, error: Error, since: SystemTime) {
         self.edit(move |set| {
             let since = set.failing.get(&id).map_or(since, |(_, earlier)| *earlier);
@@ -90,7 +111,7 @@ impl<K: Watchable> Coverage<K> {
     }
 
     pub(crate) fn health(&self) -> Health {
-        self.set.snapshot().health()
+        self.set.snapshot().health(&self.name)
     }
 
     pub(super) fn stale_since(&self) -> Option<SystemTime> {

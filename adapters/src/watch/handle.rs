@@ -3,20 +3,25 @@
 use super::{
     coverage::Coverage,
     info::{WatchId, WatchInfo},
-    own::Periods,
-    server::Server,
-    stream::Events,
+    options::Options,
+    server::{Events, Server},
 };
 use crate::{
     error::Error,
     object::{Watchable, scope_of},
     observe::{Counters, Stats},
 };
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api,
+    core::{PartialObjectMeta, Selector},
+};
 use kube_lockfree_core::{
     MapSnapshot,
     ledger::ObjectKey,
     source::{self, Receiver, Sender},
 };
+use kube_runtime::watcher::Config;
 use std::sync::{Arc, OnceLock};
 
 /// What a supervisor writes and its handles read.
@@ -24,7 +29,7 @@ pub(crate) struct Status<K: Watchable> {
     pub(crate) name: Arc<str>,
     pub(crate) coverage: Coverage<K>,
     pub(crate) counters: Counters,
-    pub(super) periods: Periods,
+    pub(super) options: Options,
     pub(crate) fetching: OnceLock<Box<dyn Fetching>>,
 }
 
@@ -52,9 +57,13 @@ impl<K: Watchable> Status<K> {
     }
 }
 
+pub(super) type NamespaceMeta = PartialObjectMeta<Namespace>;
+
 pub(crate) enum Command<K: Watchable, C> {
     /// With the caller's stream, if it has no server.
     Add(WatchId, Arc<WatchInfo<K>>, Option<Events<K>>),
+    /// A follower, its watch of Namespaces, and the watch that it makes in each.
+    Follow(WatchId, Arc<WatchInfo<K>>, Box<(WatchInfo<NamespaceMeta>, Server<K>)>),
     Remove(WatchId),
     /// In the same queue, so that it sees every watch that was added before it.
     ForConsumer(C),
@@ -67,17 +76,26 @@ pub(crate) struct Watches<K: Watchable, C> {
 }
 
 impl<K: Watchable, C> Watches<K, C> {
-    pub(crate) fn new(name: &str, periods: Periods) -> (Self, Receiver<Command<K, C>>) {
+    pub(crate) fn new(name: &str, options: Options) -> (Self, Receiver<Command<K, C>>) {
         let (commands, inbox) = source::channel(name, usize::MAX);
         let name: Arc<str> = name.into();
         let (counters, fetching) = Default::default();
-        let status = Status { coverage: Coverage::new(&name), name, counters, periods, fetching };
+        let status = Status { coverage: Coverage::new(&name), name, counters, options, fetching };
         (Self { status: Arc::new(status), commands }, inbox)
     }
 
     pub(crate) fn add(&self, server: Server<K>) -> WatchId {
-        let scope = server.scope();
-        self.start(WatchInfo::new(scope.to_string().into(), scope, Some(server)), None)
+        self.start(WatchInfo::of(server), None)
+    }
+
+    /// Keeps a watch like `server` in each namespace that matches `selector`.
+    pub(crate) fn follow(&self, selector: &Selector, server: Server<K>) {
+        let api: Api<NamespaceMeta> = Api::all(server.client.clone());
+        let namespaces = WatchInfo::of(Server::new(api, Config::default().labels_from(selector), &()));
+        let info = WatchInfo::new(Arc::clone(&namespaces.name), namespaces.scope.clone(), None);
+        let info = Arc::new(WatchInfo { is_follower: true, ..info });
+        let id = self.status.coverage.add(Arc::clone(&info));
+        self.commands.send(Command::Follow(id, info, Box::new((namespaces, server)))).ok();
     }
 
     pub(crate) fn add_stream(&self, events: Events<K>, dyntype: &K::DynamicType) {

@@ -23,8 +23,10 @@ impl WatchId {
 pub(crate) struct WatchInfo<K: Watchable> {
     pub(crate) name: Arc<str>,
     pub(crate) scope: Scope,
-    /// `None` for a caller's stream.
+    /// `None` for a caller's stream, and for a follower.
     pub(crate) server: Option<Server<K>>,
+    /// It brings no objects, but adds and removes other watches (`namespaces.rs`).
+    pub(super) is_follower: bool,
     pub(super) must_relist: Flag,
     pub(super) rewound: Flag,
     /// Wakes the reads that wait for its first list.
@@ -34,7 +36,12 @@ pub(crate) struct WatchInfo<K: Watchable> {
 impl<K: Watchable> WatchInfo<K> {
     pub(super) fn new(name: Arc<str>, scope: Scope, server: Option<Server<K>>) -> Self {
         let (must_relist, rewound, settled) = Default::default();
-        Self { name, scope, server, must_relist, rewound, settled }
+        Self { name, scope, server, is_follower: false, must_relist, rewound, settled }
+    }
+
+    pub(super) fn of(server: Server<K>) -> Self {
+        let scope = server.scope();
+        Self::new(scope.to_string().into(), scope, Some(server))
     }
 
     /// Asks for a relist. A caller's stream ignores that.
@@ -49,7 +56,8 @@ impl<K: Watchable> WatchInfo<K> {
 
     /// Whether the watch may bring objects of `namespace`.
     pub(crate) fn covers(&self, namespace: &str) -> bool {
-        self.namespace().is_none_or(|watched| watched == namespace)
+        !self.is_follower
+            && self.namespace().is_none_or(|watched| watched == namespace)
             && !self.excluded_namespaces().any(|excluded| excluded == namespace)
     }
 

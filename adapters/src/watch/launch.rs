@@ -2,11 +2,13 @@
 
 use super::{
     info::{WatchId, WatchInfo},
-    own::{OwnWatch, Periods},
+    options::Options,
+    own::OwnWatch,
     rewind::RewindCheck,
+    server::Events,
     signal::{Signals, Step, signals},
     standing::Standing,
-    stream::{CallersStream, Events},
+    stream::CallersStream,
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -21,7 +23,7 @@ use std::{
 use tokio::time::Instant;
 
 pub(super) struct Launcher<K: Watchable> {
-    periods: Periods,
+    options: Options,
     /// By kind, as kinds may be kept in different stores.
     checks: HashMap<K::DynamicType, Weak<RewindCheck<K>>>,
     /// Drives the checks, and yields whenever one is answered.
@@ -29,8 +31,8 @@ pub(super) struct Launcher<K: Watchable> {
 }
 
 impl<K: Watchable> Launcher<K> {
-    pub(super) fn new(periods: Periods) -> Self {
-        Self { periods, checks: HashMap::new(), answers: SelectAll::new() }
+    pub(super) fn new(options: Options) -> Self {
+        Self { options, checks: HashMap::new(), answers: SelectAll::new() }
     }
 
     pub(super) fn launch(
@@ -39,14 +41,14 @@ impl<K: Watchable> Launcher<K> {
         info: &Arc<WatchInfo<K>>,
         stream: Option<Events<K>>,
     ) -> Signals<K> {
-        let mut standing = Standing::new(Arc::clone(&info.name), self.periods.staleness_limit);
+        let mut standing = Standing::new(Arc::clone(&info.name), self.options);
         if let Some(mut stream) = stream.map(CallersStream::new) {
             return signals(standing, move |standing, cx| stream.drive(standing, cx));
         }
         if let Some(server) = &info.server {
             if server.has_the_declared_kind() {
                 let check = self.check_of(&server.dyntype);
-                let mut watch = OwnWatch::new((id, info), server.clone(), self.periods.relist, check);
+                let mut watch = OwnWatch::new((id, info), server.clone(), self.options.relist, check);
                 return signals(standing, move |standing, cx| watch.drive(standing, cx));
             }
             let message = format!("its Api is for another resource: {:?}", server.url);
@@ -59,7 +61,7 @@ impl<K: Watchable> Launcher<K> {
         if let Some(check) = self.checks.get(kind).and_then(Weak::upgrade) {
             return Some(check);
         }
-        let (check, answers) = RewindCheck::new(self.periods.rewind_check?);
+        let (check, answers) = RewindCheck::new(self.options.rewind_check?);
         self.answers.push(answers);
         if self.checks.len() > 2 * self.answers.len() {
             self.checks.retain(|_, check| check.strong_count() > 0);

@@ -3,6 +3,7 @@
 //! | it meets | and |
 //! | --- | --- |
 //! | an error | fails, hangs up and backs off. It lists again if events may have been lost |
+//! | a 404 that shows an optional kind to be absent | counts as an empty list, backs off, and lists again |
 //! | a break, or a close at once | backs off, and fails if that is not the first setback lately |
 //! | any other close, or long silence | reopens from its version (`connection.rs`) |
 //! | a watch that does not open in time | fails, and goes on waiting until the request's deadline |
@@ -15,10 +16,10 @@ use super::{
     deletes::TrailingDeletes,
     info::{WatchId, WatchInfo},
     rewind::RewindCheck,
-    server::Server,
+    server::{Events, Server},
     signal::Step,
     standing::{Report, Standing},
-    stream::{Events, loses_events},
+    stream::loses_events,
     timer::Timer,
     wire::{PATIENCE, Traffic},
 };
@@ -41,20 +42,6 @@ use tokio::time::Instant;
 
 /// From one watch's opening to the next, however well the first one ended.
 const LEAST_SPACING: Duration = Duration::from_millis(1200);
-
-/// When a watch does what nothing else prompts it to.
-#[derive(Clone, Copy)]
-pub(crate) struct Periods {
-    pub(crate) rewind_check: Option<Duration>,
-    pub(crate) relist: Option<Duration>,
-    pub(crate) staleness_limit: Option<Duration>,
-}
-
-impl Default for Periods {
-    fn default() -> Self {
-        Self { rewind_check: Some(Duration::from_secs(30)), relist: None, staleness_limit: None }
-    }
-}
 
 /// One kube watcher: a list, and the watches that follow it.
 struct Run {
@@ -125,6 +112,9 @@ impl<K: Watchable> OwnWatch<K> {
             }
             self.close();
             self.run = None;
+        }
+        if standing.is_absent() && self.run.is_none() && self.info.must_relist.take(cx) {
+            standing.end_pause();
         }
         if standing.is_pausing(cx) {
             return Poll::Pending;
@@ -270,6 +260,8 @@ impl<K: Watchable> OwnWatch<K> {
         if is_listing && self.uses_streaming_list && error.kind() == ErrorKind::Rejected {
             // A paged list will tell whether the server rejects more than streaming.
             tracing::info!(source = %standing.name, %error, "falling back to a paged list");
+        } else if standing.takes_for_absence(&error) {
+            self.current_at = Instant::now();
         } else {
             self.close();
             standing.fail(error, self.current_at);

@@ -2,11 +2,10 @@
 
 use super::{
     resource::{RawResource, into_raw},
-    stream::Events,
     wire::{self, PATIENCE, Traffic, Unfinished},
 };
 use crate::object::{Raw, Watchable, scope_of};
-use futures::{StreamExt, TryStreamExt, channel::mpsc};
+use futures::{StreamExt, TryStreamExt, channel::mpsc, stream::BoxStream};
 use kube::{
     Api, Client, Resource,
     api::ListParams,
@@ -16,7 +15,9 @@ use kube_lockfree_core::{
     ResourceVersion, Scope,
     ledger::{Incoming, KeyRef},
 };
-use kube_runtime::watcher::{self, InitialListStrategy};
+use kube_runtime::watcher::{self, Event, InitialListStrategy};
+
+pub(crate) type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
 
 /// One watch's view of the API server.
 #[derive(Clone)]
@@ -33,6 +34,12 @@ impl<K: Watchable> Server<K> {
     pub(crate) fn new(api: Api<impl Resource>, config: watcher::Config, dyntype: &K::DynamicType) -> Self {
         let (url, url_namespace) = (api.resource_url().into(), api.namespace().map(Into::into));
         Self { client: api.into_client(), url, url_namespace, config, dyntype: dyntype.clone() }
+    }
+
+    /// The same watch in one namespace.
+    pub(super) fn within(&self, namespace: &str) -> Self {
+        let url = K::url_path(&self.dyntype, Some(namespace));
+        Self { url, url_namespace: Some(namespace.into()), ..self.clone() }
     }
 
     pub(super) fn scope(&self) -> Scope {

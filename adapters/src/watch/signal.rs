@@ -1,21 +1,38 @@
 //! One watch as its supervisor sees it.
 
-use super::standing::{Report, Standing};
-use crate::{error::Error, object::Arrival};
+use super::{
+    info::{WatchId, WatchInfo},
+    standing::{Report, Standing},
+};
+use crate::{
+    error::Error,
+    object::{Arrival, Watchable},
+};
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
 use kube_lockfree_core::ledger::Record;
-use std::task::{Context, Poll};
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
 
-pub(crate) enum Signal<K> {
+pub(crate) enum Signal<K: Watchable> {
     /// An error for an object that has no name.
     Record(Result<Record<Arrival<K>>, Error>),
     Report(Report),
+    Followed(Followed<K>),
 }
 
-impl<K> Signal<K> {
+/// What a follower of namespaces has done.
+pub(crate) enum Followed<K: Watchable> {
+    Added(WatchId, Arc<WatchInfo<K>>),
+    Removed(WatchId),
+    Listed,
+}
+
+impl<K: Watchable> Signal<K> {
     /// The work that it may take, in bytes of JSON that would take as much.
     pub(super) fn weight(&self) -> usize {
         const FOR_ANY: usize = 256;
@@ -23,6 +40,7 @@ impl<K> Signal<K> {
             Self::Record(Ok(Record::InitApply(object) | Record::Apply(object) | Record::Delete(object))) => {
                 FOR_ANY + object.size()
             }
+            Self::Followed(_) => 32 * FOR_ANY,
             _ => FOR_ANY,
         }
     }
@@ -39,7 +57,7 @@ pub(super) enum Step<K> {
 }
 
 /// Each report comes after the record that gave rise to it, and before the next.
-pub(super) fn signals<K: Send + 'static>(
+pub(super) fn signals<K: Watchable>(
     mut standing: Standing,
     mut drive: impl FnMut(&mut Standing, &mut Context<'_>) -> Poll<Step<K>> + Send + 'static,
 ) -> Signals<K> {

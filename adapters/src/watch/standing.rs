@@ -6,13 +6,17 @@
 //! | has listed | it is refused again [`REFUSAL_GRACE`] after it first was, or fails past the staleness limit |
 //!
 //! A lapse ends only when the watch works again.
+//!
+//! Where 404s alone would make the watch of an optional kind lapse, it works, and the kind is *absent* until a list
+//! completes.
 
-use super::{timer::Timer, wire::PATIENCE};
+use super::{options::Options, timer::Timer, wire::PATIENCE};
 use crate::error::{Error, ErrorKind};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use kube_runtime::watcher::Event;
 use std::{
     collections::VecDeque,
+    mem,
     sync::Arc,
     task::Context,
     time::{Duration, SystemTime},
@@ -40,6 +44,10 @@ pub(crate) enum Report {
     Behind(Error, SystemTime),
     Lapsed(Error),
     Recovered,
+    /// The server lacks the optional kind. This stands for an empty list, and a recovery.
+    Absent,
+    /// It has listed, after being absent.
+    Present,
     /// The server was heard from.
     Contact,
     /// Versions may have been reused, so in the list that follows they prove nothing.
@@ -51,6 +59,8 @@ struct Failure {
     current_at: Instant,
     /// When the latest unbroken run of refusals began.
     refused_since: Option<Instant>,
+    /// The same, of 404s.
+    missing_since: Option<Instant>,
     ends_with_a_list: bool,
 }
 
@@ -65,6 +75,8 @@ pub(super) struct Standing {
     pub(super) name: Arc<str>,
     pub(super) reports: VecDeque<Report>,
     staleness_limit: Option<Duration>,
+    is_optional: bool,
+    is_absent: bool,
     /// `None` once it is complete.
     first_list: Option<FirstList>,
     failure: Option<Failure>,
@@ -76,11 +88,13 @@ pub(super) struct Standing {
 }
 
 impl Standing {
-    pub(super) fn new(name: Arc<str>, staleness_limit: Option<Duration>) -> Self {
+    pub(super) fn new(name: Arc<str>, Options { staleness_limit, is_optional, .. }: Options) -> Self {
         Self {
             name,
             reports: VecDeque::new(),
             staleness_limit,
+            is_optional,
+            is_absent: false,
             first_list: Some(FirstList { objects: 0, most_objects: 0, progress_at: Instant::now() }),
             failure: None,
             lapse: None,
@@ -95,12 +109,20 @@ impl Standing {
         self.failure.is_some()
     }
 
+    pub(super) fn is_absent(&self) -> bool {
+        self.is_absent
+    }
+
     pub(super) fn has_had_a_setback_lately(&self) -> bool {
         self.last_setback.is_some_and(|last| last.elapsed() <= BACKOFF_MEMORY)
     }
 
     /// Follows a list. The caller leaves out an `InitDone` that completes none.
     pub(super) fn on_event<K>(&mut self, event: &Event<K>) {
+        if matches!(event, Event::InitDone) && mem::take(&mut self.is_absent) {
+            tracing::info!(source = %self.name, "the optional kind was installed");
+            self.reports.push_back(Report::Present);
+        }
         if matches!(event, Event::InitDone) && self.failure.as_ref().is_some_and(|it| it.ends_with_a_list) {
             self.recover();
         }
@@ -128,19 +150,41 @@ impl Standing {
         }
     }
 
+    /// Whether `error` shows that an optional kind is absent. If so, the watch works.
+    pub(super) fn takes_for_absence(&mut self, error: &Error) -> bool {
+        let missing_since = self.failure.as_ref().and_then(|failure| failure.missing_since);
+        let is_certain = self.first_list.is_some()
+            || self.is_absent
+            || missing_since.is_some_and(|since| since.elapsed() >= REFUSAL_GRACE);
+        if !(self.is_optional && error.kind() == ErrorKind::NotFound && is_certain) {
+            return false;
+        }
+        if mem::replace(&mut self.is_absent, true) {
+            self.recover();
+        } else {
+            tracing::info!(source = %self.name, "the optional kind is absent");
+            (self.first_list, self.failure, self.lapse) = (None, None, None);
+            self.reports.push_back(Report::Absent);
+        }
+        self.reports.push_back(Report::Contact);
+        true
+    }
+
     /// Says that the watch does not work, and was last known to at `current_at`.
     pub(super) fn fail(&mut self, error: Error, current_at: Instant) {
         tracing::warn!(source = %self.name, %error, "watch failed");
-        let earlier = self.failure.take();
+        let (earlier, now) = (self.failure.take(), Instant::now());
         let current_at = earlier.as_ref().map_or(current_at, |failure| failure.current_at);
-        let refused_since = error
-            .is_refusal()
-            .then(|| earlier.and_then(|failure| failure.refused_since).unwrap_or_else(Instant::now));
+        let since = |began: fn(&Failure) -> Option<Instant>| earlier.as_ref().and_then(began).unwrap_or(now);
+        let refused_since = error.is_refusal().then(|| since(|failure| failure.refused_since));
+        let missing_since =
+            (error.kind() == ErrorKind::NotFound).then(|| since(|failure| failure.missing_since));
         self.reports.push_back(Report::Failed(error.clone(), wall_time(current_at)));
         if refused_since.is_some_and(|since| self.first_list.is_some() || since.elapsed() >= REFUSAL_GRACE) {
             self.lapse(error.clone());
         }
-        self.failure = Some(Failure { error, current_at, refused_since, ends_with_a_list: false });
+        self.failure =
+            Some(Failure { error, current_at, refused_since, missing_since, ends_with_a_list: false });
     }
 
     /// Says that the cluster went back to before `current_at`. The list that follows need not wait, the first time.
@@ -150,7 +194,13 @@ impl Standing {
         if self.failure.is_none() {
             let error = Error::new(ErrorKind::Expired, &self.name, "the cluster's revision went backwards");
             self.reports.push_back(Report::Behind(error.clone(), wall_time(current_at)));
-            self.failure = Some(Failure { error, current_at, refused_since: None, ends_with_a_list: true });
+            self.failure = Some(Failure {
+                error,
+                current_at,
+                refused_since: None,
+                missing_since: None,
+                ends_with_a_list: true,
+            });
         }
         if self.has_had_a_setback_lately() {
             self.back_off();
@@ -190,6 +240,10 @@ impl Standing {
     pub(super) fn pause_for(&mut self, delay: Duration) {
         tracing::debug!(source = %self.name, ?delay, "pausing before the next request");
         self.pause.set(delay);
+    }
+
+    pub(super) fn end_pause(&mut self) {
+        self.pause.set(None);
     }
 
     pub(super) fn is_pausing(&mut self, cx: &mut Context<'_>) -> bool {

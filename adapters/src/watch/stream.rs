@@ -1,19 +1,17 @@
 //! Drives a caller's stream. Its requests cannot be seen, so its health is inferred from its errors.
 
-use super::{signal::Step, standing::Standing, timer::Timer};
+use super::{server::Events, signal::Step, standing::Standing, timer::Timer};
 use crate::{
     error::{Error, ErrorKind},
     object::{Arrival, Watchable, record_of},
 };
-use futures::{StreamExt, stream::BoxStream};
-use kube_runtime::watcher::{self, Event};
+use futures::StreamExt;
+use kube_runtime::watcher::Event;
 use std::{
     task::{Context, Poll},
     time::Duration,
 };
 use tokio::time::Instant;
-
-pub(crate) type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
 
 /// kube does not report a resumed watch, so this long without another error counts as recovery.
 const QUIET_AFTER_RETRY: Duration = Duration::from_secs(3);

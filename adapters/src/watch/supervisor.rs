@@ -7,7 +7,8 @@ use super::{
     handle::{Command, Status},
     info::{WatchId, WatchInfo},
     launch::Launcher,
-    signal::Signal,
+    namespaces::follow,
+    signal::{Followed, Signal, Signals},
     standing::Report,
     timer::Timer,
     watch_set::Readers,
@@ -27,7 +28,7 @@ use kube_lockfree_core::{
     ledger::{Outcome, Record},
     source::Receiver,
 };
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
 /// A floor lasts between one and two of these.
 const FLOOR_PERIOD: Duration = Duration::from_secs(120);
@@ -73,6 +74,8 @@ pub(crate) struct Supervisor<K: Watchable, C: Consumer<K>> {
     /// `None` is the end of a caller's stream.
     signals: SelectAll<BoxStream<'static, (WatchId, Option<Signal<K>>)>>,
     pub(crate) has_a_stream_ended: bool,
+    /// As the consumer was last told.
+    is_absent: bool,
     export_ticks: BoxStream<'static, ()>,
     exported: Stats,
     floor_timer: Timer,
@@ -90,9 +93,10 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             status: Arc::clone(status),
             commands: commands.fuse(),
             running: HashMap::new(),
-            launcher: Launcher::new(status.periods),
+            launcher: Launcher::new(status.options),
             signals: SelectAll::new(),
             has_a_stream_ended: false,
+            is_absent: false,
             export_ticks: export::ticks(),
             exported: Stats::default(),
             floor_timer: Timer::default(),
@@ -138,15 +142,16 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
     async fn on_command(&mut self, command: Command<K, C::Command>) {
         match command {
             Command::Add(id, info, stream) => {
-                tracing::debug!(source = %info.name, "watch added");
                 let watch = self.launcher.launch(id, &info, stream);
-                let (signals, stop) = stream::abortable(watch.map(Some).chain(stream::iter([None])));
-                self.signals.push(within_budget(signals).map(move |signal| (id, signal)).boxed());
                 self.consumer.add_watch(id, &info);
-                self.running.insert(id, (info, stop));
+                self.run(id, info, watch);
                 if self.running.len() > 1 && !self.floor_timer.is_set() {
                     self.floor_timer.set(FLOOR_PERIOD);
                 }
+            }
+            Command::Follow(id, info, namespaces) => {
+                let follower = follow(&self.status, (id, &info), *namespaces);
+                self.run(id, info, follower);
             }
             Command::Remove(id) => {
                 let Some((info, stop)) = self.running.remove(&id) else { return };
@@ -154,10 +159,17 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
                 stop.abort();
                 self.consumer.remove_watch(id, &info).await;
                 self.consumer.commit().await;
-                self.wake(self.status.coverage.remove(id));
+                self.wake(self.status.coverage.remove(id), CauseKind::Failure);
             }
             Command::ForConsumer(command) => self.consumer.run(command).await,
         }
+    }
+
+    fn run(&mut self, id: WatchId, info: Arc<WatchInfo<K>>, watch: Signals<K>) {
+        tracing::debug!(source = %info.name, "watch added");
+        let (signals, stop) = stream::abortable(watch.map(Some).chain(stream::iter([None])));
+        self.signals.push(within_budget(signals).map(move |signal| (id, signal)).boxed());
+        self.running.insert(id, (info, stop));
     }
 
     /// One at a time: a buffer for a batch is so large that allocating it makes glibc tidy its heap.
@@ -187,7 +199,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
                 self.consumer.commit().await;
                 self.status.counters.count_list(is_first);
                 if is_first {
-                    self.wake(self.status.coverage.mark_working(watch));
+                    self.wake(self.status.coverage.mark_working(watch), CauseKind::Recovery);
                 } else if let Some(fetching) = self.status.fetching.get() {
                     fetching.on_relist(info.namespace());
                 }
@@ -202,6 +214,13 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
                 self.consumer.notify(Notice::Failed(error));
             }
             Some(Signal::Report(report)) => self.on_report(watch, report).await,
+            Some(Signal::Followed(Followed::Added(id, info))) => {
+                self.on_command(Command::Add(id, info, None)).await
+            }
+            Some(Signal::Followed(Followed::Removed(id))) => self.on_command(Command::Remove(id)).await,
+            Some(Signal::Followed(Followed::Listed)) => {
+                self.wake(self.status.coverage.mark_listed(watch), CauseKind::Recovery);
+            }
             None => self.has_a_stream_ended = true,
         }
     }
@@ -219,20 +238,40 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             Report::Behind(error, since) => coverage.mark_failing(watch, error, since),
             Report::Lapsed(error) => {
                 self.consumer.commit().await;
-                self.wake(coverage.mark_lapsed(watch, error));
+                self.wake(coverage.mark_lapsed(watch, error), CauseKind::Failure);
             }
             Report::Recovered => {
                 self.consumer.commit().await;
-                self.wake(coverage.mark_working(watch));
+                self.wake(coverage.mark_working(watch), CauseKind::Recovery);
+            }
+            Report::Absent => {
+                let Some((info, _)) = self.running.get(&watch) else { return };
+                self.consumer.record(watch, Record::Init);
+                self.consumer.end_list(watch, info).await;
+                self.consumer.commit().await;
+                self.wake(coverage.mark_absent(watch), CauseKind::Recovery);
+            }
+            Report::Present => {
+                coverage.mark_present(watch);
+                self.announce_absence();
             }
             Report::Contact => counters.note_contact(),
             Report::Rewound => _ = self.consumer.record(watch, Record::Rewound),
         }
     }
 
-    fn wake(&mut self, readers: Vec<Readers>) {
+    fn wake(&mut self, readers: Vec<Readers>, kind: CauseKind) {
+        self.announce_absence();
         if !readers.is_empty() {
-            self.consumer.notify(Notice::Outdated(readers.into(), CauseKind::Recovery));
+            self.consumer.notify(Notice::Outdated(readers.into(), kind));
+        }
+    }
+
+    fn announce_absence(&mut self) {
+        let is_absent = self.status.coverage.is_absent();
+        if mem::replace(&mut self.is_absent, is_absent) != is_absent {
+            let kind = if is_absent { CauseKind::Uninstalled } else { CauseKind::Installed };
+            self.consumer.notify(Notice::Outdated(Readers::ALL.into(), kind));
         }
     }
 

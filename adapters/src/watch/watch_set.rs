@@ -38,6 +38,8 @@ pub(super) struct WatchSet<K: Watchable> {
     pub(super) watches: MapSnapshot<WatchId, Arc<WatchInfo<K>>>,
     in_namespace: MapSnapshot<Arc<str>, SetSnapshot<WatchId>>,
     cluster_wide: SetSnapshot<WatchId>,
+    followers: SetSnapshot<WatchId>,
+    pub(super) absent: SetSnapshot<WatchId>,
     /// With when each was added.
     pub(super) unlisted: MapSnapshot<WatchId, SystemTime>,
     /// With when each was last known to be current.
@@ -61,9 +63,20 @@ struct Summary {
 
 impl<K: Watchable> WatchSet<K> {
     pub(super) fn new() -> Self {
-        let (watches, in_namespace, cluster_wide, unlisted, failing, lapsed, stopped, summary) =
-            Default::default();
-        Self { watches, in_namespace, cluster_wide, unlisted, failing, lapsed, stopped, summary }
+        let (watches, in_namespace, cluster_wide, followers, absent) = Default::default();
+        let (unlisted, failing, lapsed, stopped, summary) = Default::default();
+        Self {
+            watches,
+            in_namespace,
+            cluster_wide,
+            followers,
+            absent,
+            unlisted,
+            failing,
+            lapsed,
+            stopped,
+            summary,
+        }
     }
 
     pub(super) fn add(&mut self, id: WatchId, info: &Arc<WatchInfo<K>>, now: SystemTime) {
@@ -78,6 +91,7 @@ impl<K: Watchable> WatchSet<K> {
         if let Some(info) = self.watches.get(&id).cloned() {
             self.edit_peers(&info, |peers| peers.remove(&id));
         }
+        self.absent.remove(&id);
         self.watches.remove(&id);
     }
 
@@ -119,7 +133,7 @@ impl<K: Watchable> WatchSet<K> {
 
     fn edit_peers(&mut self, info: &WatchInfo<K>, edit: impl FnOnce(&mut SetSnapshot<WatchId>) -> bool) {
         let Some(namespace) = info.namespace() else {
-            edit(&mut self.cluster_wide);
+            edit(if info.is_follower { &mut self.followers } else { &mut self.cluster_wide });
             return;
         };
         let mut peers = self.in_namespace.get(namespace).cloned().unwrap_or_default();
@@ -131,9 +145,18 @@ impl<K: Watchable> WatchSet<K> {
         }
     }
 
+    /// Whether `some` holds every watch of objects. While there is none, that is asked of the followers.
+    fn has_all<V>(&self, some: &MapSnapshot<WatchId, V>) -> bool {
+        let followers = self.followers.iter().filter(|id| some.contains_key(*id)).count();
+        match self.watches.len() - self.followers.len() {
+            0 => followers > 0 && followers == self.followers.len(),
+            of_objects => some.len() - followers == of_objects,
+        }
+    }
+
     /// Ready once each watch has listed or is refused, unless all are refused.
     pub(super) fn readiness(&self) -> Poll<Result<(), Error>> {
-        let has_any_listed = self.unlisted.len() < self.watches.len() || self.watches.is_empty();
+        let has_any_listed = !self.has_all(&self.unlisted);
         match &self.stopped {
             Some((error, _)) => Poll::Ready(Err(error.clone())),
             None if has_any_listed && self.unlisted.len() == self.summary.refused_before_listing => {
@@ -143,15 +166,16 @@ impl<K: Watchable> WatchSet<K> {
         }
     }
 
-    pub(super) fn health(&self) -> Health {
+    pub(super) fn health(&self, cache: &str) -> Health {
         let mut errors = Vec::from_iter(self.failing.values().map(|(error, _)| error.clone()));
         errors.sort_by(|a, b| a.origin().cmp(b.origin()));
         match self.readiness() {
             Poll::Ready(Err(error)) => Health::Stopped(error),
             Poll::Pending => Health::Starting(errors),
-            _ if errors.is_empty() => Health::Healthy,
-            _ if errors.len() < self.watches.len() => Health::Degraded(errors),
-            _ => Health::Stale(errors),
+            _ if errors.is_empty() && self.absent.is_empty() => Health::Healthy,
+            _ if errors.is_empty() => Health::Absent(vec![cache.into()]),
+            _ if self.has_all(&self.failing) => Health::Stale(errors),
+            _ => Health::Degraded(errors),
         }
     }
 
@@ -170,14 +194,17 @@ impl<K: Watchable> WatchSet<K> {
             if self.watches.is_empty() {
                 return unwatched("it has no watch".into());
             }
-            let are_all_lapsed = self.lapsed.len() == self.watches.len();
+            let are_all_lapsed = self.has_all(&self.lapsed);
             return match if are_all_lapsed { &self.lapsed } else { &self.summary.blocking }.values().next() {
                 Some(error) => Poll::Ready(Err(error.clone())),
                 None if self.summary.awaited.is_empty() => Poll::Ready(Ok(self.summary.left_out.clone())),
                 None => Poll::Pending,
             };
         };
-        let (mut is_served, mut refusal) = (false, None);
+        if self.awaited_follower().is_some() {
+            return Poll::Pending;
+        }
+        let (mut is_served, mut refusal) = (false, self.followers.iter().find_map(|id| self.lapsed.get(id)));
         for id in self.covering(namespace) {
             match (self.lapsed.get(id), self.unlisted.contains_key(id)) {
                 (None, true) => return Poll::Pending,
@@ -201,10 +228,18 @@ impl<K: Watchable> WatchSet<K> {
         nearby.filter(move |id| self.watches.get(*id).is_some_and(|watch| watch.covers(namespace)))
     }
 
+    /// It may yet add a watch of any namespace.
+    fn awaited_follower(&self) -> Option<&WatchId> {
+        self.followers.iter().find(|id| self.summary.awaited.contains(*id))
+    }
+
     /// A watch whose first list keeps the verdict pending.
     pub(super) fn awaited(&self, namespace: Option<&str>) -> Option<&Arc<WatchInfo<K>>> {
         let id = match namespace {
-            Some(namespace) => self.covering(namespace).find(|id| self.summary.awaited.contains(*id)),
+            Some(namespace) => {
+                let watch = || self.covering(namespace).find(|id| self.summary.awaited.contains(*id));
+                self.awaited_follower().or_else(watch)
+            }
             None => self.summary.awaited.iter().next(),
         };
         self.watches.get(id?).filter(|_| self.stopped.is_none())
