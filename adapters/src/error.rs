@@ -29,7 +29,7 @@ pub enum ErrorKind {
     ///
     /// With no object named, a whole list or event could not be read, and the watch retries.
     Undecodable,
-    /// An object has no name. It is skipped, and the watch goes on.
+    /// An object has no name, or none that can be used. It is skipped, and the watch goes on.
     Unnamed,
     /// The server cannot be reached, or failed in another way. The watch retries.
     Unavailable,
@@ -46,6 +46,8 @@ pub enum ErrorKind {
     WrongKind,
     /// A watch has been failing for longer than the [staleness limit](crate::CacheBuilder::staleness_limit).
     Stale,
+    /// A set of [`Caches`](crate::Caches) has that kind already, so it cannot be configured.
+    AlreadyInSet,
 }
 
 impl Error {

@@ -4,13 +4,16 @@
 //! | to | use |
 //! | --- | --- |
 //! | keep a kind in memory and read it without a lock | [`Cache`] |
+//! | share one cache of each kind in a process | [`Caches`] |
 //! | run a kube-runtime `Controller` on it | [`Cache::controller`] |
 //! | be reconciled again when something that you read changes | [`Tracker`] |
 //! | list by namespace, label, owner or your own index | [`Query`], [`Cache::add_index`] |
 //! | hold less: compressed objects, or only those that are read | `Packed`, [`OnDemandCache`] |
 //! | read your own writes | [`Cache::wait_for_write`] |
 //! | follow kinds chosen at run time, without storing them | [`DynamicWatches`], [`deduplicate`] |
+//! | answer a readiness probe | [`Cache::health`], [`Caches::health`] |
 //! | see why something was reconciled, and who reads what | [`Tracker::take_causes`], [`Tracker::graph`] |
+//! | test a reconciler with no cluster | [`testing`] |
 //!
 //! Everything in `kube-lockfree-core` is re-exported here.
 //!
@@ -21,6 +24,7 @@
 //! crate turns on kube-runtime's `unstable-runtime-stream-control` and `unstable-runtime-reconcile-on`.
 
 mod cache;
+mod caches;
 mod controller;
 mod error;
 mod object;
@@ -33,12 +37,14 @@ mod query;
 mod reads;
 mod redact;
 mod storeless;
+pub mod testing;
 mod watch;
 
 pub use cache::{
     Cache, CacheBuilder, CacheEvent, ChangeFilter, Snapshot, SnapshotIntoIter, SnapshotIter,
     strip_managed_fields,
 };
+pub use caches::Caches;
 pub use controller::ControllerBuilder;
 pub use error::{Error, ErrorKind};
 pub use kube_lockfree_core::*;

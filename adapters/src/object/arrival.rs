@@ -14,6 +14,7 @@ use kube_runtime::watcher::Event;
 use serde::Deserialize;
 use std::{collections::BTreeMap, sync::Arc};
 
+#[derive(Clone)]
 pub(crate) enum Arrival<K> {
     /// From a caller's stream.
     Decoded(Box<K>),

@@ -2,12 +2,12 @@
 
 use super::{OnDemandCache, fetcher::Fetcher, task};
 use crate::{
-    cache::{Cache, CacheBuilder, Transforms},
+    cache::{Cache, CacheBuilder, Objects, Transforms},
     object::Watchable,
 };
 use kube::{
-    Api,
-    core::{ObjectMeta, PartialObjectMeta},
+    Api, Client,
+    core::{NamespaceScope, ObjectMeta, PartialObjectMeta, Selector},
 };
 use kube_lockfree_core::{demand::Demand, source};
 use kube_runtime::watcher;
@@ -16,7 +16,9 @@ use std::{fmt, sync::Arc, time::Duration};
 /// Sets an [`OnDemandCache`] up, from [`OnDemandCache::builder`] or [`OnDemandCache::builder_with`].
 #[must_use = "call `build` to start the cache"]
 pub struct OnDemandBuilder<K: Watchable> {
-    metadata: CacheBuilder<PartialObjectMeta<K>>,
+    pub(crate) metadata: CacheBuilder<PartialObjectMeta<K>>,
+    /// In a unit test, what stands in for the server.
+    pub(crate) in_memory: Option<Arc<Objects<K>>>,
     transforms: Transforms<K>,
     fetch_limit: usize,
     grace: Duration,
@@ -25,12 +27,35 @@ pub struct OnDemandBuilder<K: Watchable> {
 impl<K: Watchable> OnDemandBuilder<K> {
     pub(super) fn new(dyntype: K::DynamicType) -> Self {
         let metadata = Cache::builder_with(dyntype).strip_apply_metadata();
-        Self { metadata, transforms: Transforms::none(), fetch_limit: 16, grace: Duration::from_secs(10) }
+        let grace = Duration::from_secs(10);
+        Self { metadata, in_memory: None, transforms: Transforms::none(), fetch_limit: 16, grace }
     }
 
     /// Adds a watch of the metadata. Its objects are fetched through the same client.
     pub fn watch(self, api: Api<K>, config: watcher::Config) -> Self {
         Self { metadata: self.metadata.watch_through(api, config), ..self }
+    }
+
+    /// As [`CacheBuilder::watch_namespaces`].
+    pub fn watch_namespaces(
+        self,
+        client: Client,
+        selector: impl Into<Selector>,
+        config: watcher::Config,
+    ) -> Self
+    where
+        K::Scope: NamespaceScope,
+    {
+        Self { metadata: self.metadata.watch_namespaces(client, selector, config), ..self }
+    }
+
+    /// As [`CacheBuilder::optional`].
+    pub fn optional(self) -> Self {
+        Self { metadata: self.metadata.optional(), ..self }
+    }
+
+    pub(crate) fn or_watch_all(self, client: Option<Client>) -> Self {
+        Self { metadata: self.metadata.or_watch_all(client), ..self }
     }
 
     /// Sets how many fetches (at least one) may be under way at once; 16 by default. Further reads wait their turn.
@@ -94,7 +119,8 @@ impl<K: Watchable> OnDemandBuilder<K> {
     pub fn build(self) -> OnDemandCache<K> {
         let (metadata, watches) = self.metadata.assemble();
         let (messages, inbox) = source::channel(metadata.to_string(), usize::MAX);
-        let demand = Demand::new(Fetcher::new(&metadata, messages.clone()), self.fetch_limit, self.grace);
+        let fetcher = Fetcher::new(&metadata, self.in_memory, messages.clone());
+        let demand = Demand::new(fetcher, self.fetch_limit, self.grace);
         let shelf = Arc::clone(demand.shelf());
         let fetches = task::start(demand, &metadata, self.transforms, inbox);
         // One task, so that a panic in either half stops the whole cache, and says so.

@@ -3,7 +3,7 @@
 use crate::{
     cache::{Cache, Objects, Update},
     error::{Error, ErrorKind},
-    object::{Raw, Watchable, identity_of},
+    object::{Arrival, Decoder, Raw, Watchable, identity_of},
     watch::Status,
 };
 use futures::{
@@ -60,15 +60,17 @@ impl<K: Watchable> Held for Watched<K> {
     }
 }
 
-type Fetch = BoxFuture<'static, (ObjectKey, Result<Raw, Error>)>;
+type Fetch<K> = BoxFuture<'static, (ObjectKey, Result<Arrival<K>, Error>)>;
 
 pub(super) struct Fetcher<K: Watchable> {
     /// Not the cache's handle, which would keep it running.
     pub(super) metadata: Arc<Objects<PartialObjectMeta<K>>>,
     status: Arc<Status<PartialObjectMeta<K>>>,
     dyntype: K::DynamicType,
+    decoder: Arc<Decoder<K>>,
+    in_memory: Option<Arc<Objects<K>>>,
     pub(super) messages: Sender<Message<K>>,
-    pub(super) fetches: FuturesUnordered<Abortable<Fetch>>,
+    pub(super) fetches: FuturesUnordered<Abortable<Fetch<K>>>,
     pub(super) aborts: HashMap<ObjectKey, AbortHandle>,
     pub(super) count: Arc<AtomicU64>,
     pub(super) began_at: Instant,
@@ -76,11 +78,17 @@ pub(super) struct Fetcher<K: Watchable> {
 }
 
 impl<K: Watchable> Fetcher<K> {
-    pub(super) fn new(metadata: &Cache<PartialObjectMeta<K>>, messages: Sender<Message<K>>) -> Self {
+    pub(super) fn new(
+        metadata: &Cache<PartialObjectMeta<K>>,
+        in_memory: Option<Arc<Objects<K>>>,
+        messages: Sender<Message<K>>,
+    ) -> Self {
         Self {
             metadata: Arc::clone(metadata.objects()),
             status: Arc::clone(metadata.status()),
             dyntype: metadata.dyntype().clone(),
+            decoder: Arc::new(Decoder::new(metadata.name(), metadata.dyntype())),
+            in_memory,
             messages,
             fetches: FuturesUnordered::new(),
             aborts: HashMap::new(),
@@ -132,8 +140,14 @@ impl<K: Watchable> Host for Fetcher<K> {
         let url = K::url_path(&self.dyntype, Some(namespace).filter(|namespace| !namespace.is_empty()));
         let (client, origin, own_key) =
             (self.client(namespace, setbacks), Arc::clone(&self.status.name), key.clone());
+        let (decoder, in_memory) = (Arc::clone(&self.decoder), self.in_memory.clone());
         let fetch = async move {
-            let outcome = get(client, url, own_key.as_key_ref(), &origin).await;
+            let key = own_key.as_key_ref();
+            let outcome = match in_memory.map(|objects| objects.get(&key)) {
+                None => get(client, url, key, &origin).await.map(|raw| Arrival::Raw(raw, decoder)),
+                Some(Some(object)) => Ok(Arrival::decoded(K::clone(&object))),
+                Some(None) => Err(Error::unfetched(ErrorKind::NotFound, &origin, key, "it was deleted")),
+            };
             (own_key, outcome)
         };
         let (fetch, abort) = abortable(fetch.boxed());

@@ -4,7 +4,7 @@ use super::fetcher::{Fetcher, Message};
 use crate::{
     cache::{Cache, Transforms, Update},
     error::{Error, ErrorKind},
-    object::{Arrival, Decoder, Fact, Raw, Watchable},
+    object::{Arrival, Fact, Watchable},
     observe::Stats,
     pace::Pace,
     watch::Fetching,
@@ -32,7 +32,6 @@ const UPDATES_IN_A_STEP: usize = 16;
 
 struct Task<K: Watchable> {
     demand: Demand<Fetcher<K>>,
-    decoder: Arc<Decoder<K>>,
     transforms: Transforms<K>,
     pace: Pace,
 }
@@ -48,8 +47,7 @@ pub(super) fn start<K: Watchable>(
     let view =
         View { shelf: Arc::clone(demand.shelf()), messages: messages.clone(), fetches: Arc::clone(count) };
     metadata.status().fetching.get_or_init(|| Box::new(view));
-    let decoder = Arc::new(Decoder::new(metadata.name(), metadata.dyntype()));
-    Task { demand, decoder, transforms, pace: Pace::default() }.run(metadata.updates(), inbox)
+    Task { demand, transforms, pace: Pace::default() }.run(metadata.updates(), inbox)
 }
 
 impl<K: Watchable> Task<K> {
@@ -116,14 +114,14 @@ impl<K: Watchable> Task<K> {
         }
     }
 
-    fn on_answer(&mut self, key: &ObjectKey, outcome: Result<Raw, Error>) {
+    fn on_answer(&mut self, key: &ObjectKey, outcome: Result<Arrival<K>, Error>) {
         self.demand.host.aborts.remove(key);
         match outcome {
-            Ok(raw) => {
-                let object = self.transforms.decode(Arrival::Raw(raw.clone(), Arc::clone(&self.decoder)));
+            Ok(arrival) => {
+                let object = self.transforms.decode(arrival.clone());
                 // Decoding leaves spare capacity in every `Vec`, and a clone has none.
                 let object = object.as_ref().map(|it| Arc::new(it.clone())).map_err(|bad| bad.error.clone());
-                self.demand.answer(key, Answer::Found(raw.identity(), object));
+                self.demand.answer(key, Answer::Found(arrival.identity(), object));
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.demand.answer(key, Answer::Missing(error))

@@ -1,8 +1,10 @@
 //! Edge cases, from scripted watch streams on paused time.
 
 mod cache;
+mod causes;
 mod controller;
 mod fresh_reads;
+mod graph;
 mod observability;
 mod overlap;
 mod queries;
@@ -10,6 +12,7 @@ mod store;
 mod storeless;
 #[path = "../support/mod.rs"]
 mod support;
+mod testing;
 mod tracker;
 
 use futures::channel::mpsc;

@@ -1,0 +1,210 @@
+//! One set of caches for a process.
+
+use crate::{
+    cache::{Cache, CacheBuilder},
+    error::{Error, ErrorKind},
+    object::{Watchable, scope_of},
+    observe::Health,
+    on_demand::{OnDemandBuilder, OnDemandCache},
+};
+use futures::{FutureExt, future::BoxFuture, future::try_join_all};
+use kube::Client;
+use kube_lockfree_core::SnapshotMap;
+use std::{
+    any::{Any, TypeId},
+    fmt,
+    sync::{Arc, LazyLock},
+};
+use tokio::runtime::Handle;
+
+/// A cache of any kind.
+pub(crate) trait Member: Any + Send + Sync {
+    fn health(&self) -> Health;
+    fn ready(&self) -> BoxFuture<'_, Result<(), Error>>;
+}
+
+impl<K: Watchable> Member for Cache<K> {
+    fn health(&self) -> Health {
+        self.health()
+    }
+
+    fn ready(&self) -> BoxFuture<'_, Result<(), Error>> {
+        self.ready().boxed()
+    }
+}
+
+impl<K: Watchable> Member for OnDemandCache<K> {
+    fn health(&self) -> Health {
+        self.health()
+    }
+
+    fn ready(&self) -> BoxFuture<'_, Result<(), Error>> {
+        self.ready().boxed()
+    }
+}
+
+/// A cache's type, and its kind's URL.
+type Key = (TypeId, String);
+
+type Slot = LazyLock<Box<dyn Member>, Box<dyn FnOnce() -> Box<dyn Member> + Send>>;
+
+fn key<K: Watchable, M: Member>(dyntype: &K::DynamicType) -> Key {
+    (TypeId::of::<M>(), K::url_path(dyntype, None))
+}
+
+/// Gives everybody who asks for a kind the same cache, which starts at the first request.
+///
+/// Unless it was [configured](Caches::configure), a kind is watched in all namespaces. Each Rust type has a cache of its
+/// own, so a `Secret` and a `PartialObjectMeta<Secret>` make two watches. The caches run for as long as the set lives.
+/// Clones are handles to the same set.
+///
+/// Asking is lock-free once the cache has started. Until then, a caller may wait a moment for another that starts it.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{Pod, Secret};
+/// # use kube::Client;
+/// use kube_lockfree::{Cache, Caches, Error};
+///
+/// async fn start(client: Client) -> Result<Caches, Error> {
+///     let caches = Caches::new(client);
+///     caches.configure(Cache::<Pod>::builder().strip_apply_metadata())?;
+///     let pods: Cache<Pod> = caches.get();
+///     let secrets: Cache<Secret> = caches.get();
+///     caches.ready().await?;
+///     Ok(caches)
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Caches(Arc<Set>);
+
+struct Set {
+    client: Client,
+    /// If not, a kind that was not configured is empty.
+    has_server: bool,
+    runtime: Handle,
+    members: SnapshotMap<Key, Arc<Slot>>,
+}
+
+impl Caches {
+    /// An empty set. Its caches run on the current runtime, whichever thread asks for them.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    #[must_use]
+    pub fn new(client: Client) -> Self {
+        Self::with(client, true)
+    }
+
+    pub(crate) fn with(client: Client, has_server: bool) -> Self {
+        Self(Arc::new(Set { client, has_server, runtime: Handle::current(), members: SnapshotMap::new() }))
+    }
+
+    /// The client that the set was made with.
+    #[must_use]
+    pub fn client(&self) -> Client {
+        self.0.client.clone()
+    }
+
+    /// The cache of `K`.
+    #[must_use]
+    pub fn get<K: Watchable<DynamicType: Default>>(&self) -> Cache<K> {
+        self.get_with(&K::DynamicType::default())
+    }
+
+    /// As [`Caches::get`], for a kind that is known only at run time.
+    #[must_use]
+    pub fn get_with<K: Watchable>(&self, dyntype: &K::DynamicType) -> Cache<K> {
+        self.member::<K, _>(dyntype, || _ = self.configure(Cache::<K>::builder_with(dyntype.clone())))
+    }
+
+    /// The on-demand cache of `K`.
+    #[must_use]
+    pub fn on_demand<K: Watchable<DynamicType: Default>>(&self) -> OnDemandCache<K> {
+        self.on_demand_with(&K::DynamicType::default())
+    }
+
+    /// As [`Caches::on_demand`], for a kind that is known only at run time.
+    #[must_use]
+    pub fn on_demand_with<K: Watchable>(&self, dyntype: &K::DynamicType) -> OnDemandCache<K> {
+        let builder = || OnDemandCache::<K>::builder_with(dyntype.clone());
+        self.member::<K, _>(dyntype, || _ = self.configure_on_demand(builder()))
+    }
+
+    /// Says how to build a kind's cache when it is first asked for. With no watch of its own, it watches all namespaces.
+    ///
+    /// # Errors
+    /// [`ErrorKind::AlreadyInSet`] if the kind has been configured or asked for. Its cache stays as it is.
+    pub fn configure<K: Watchable>(&self, builder: CacheBuilder<K>) -> Result<(), Error> {
+        let (dyntype, builder) = (builder.dyntype().clone(), builder.or_watch_all(self.server()));
+        self.add::<K, _>(&dyntype, || builder.build())
+    }
+
+    /// As [`Caches::configure`], for a kind's on-demand cache.
+    ///
+    /// # Errors
+    /// As for [`Caches::configure`].
+    pub fn configure_on_demand<K: Watchable>(&self, builder: OnDemandBuilder<K>) -> Result<(), Error> {
+        let (dyntype, builder) = (builder.metadata.dyntype().clone(), builder.or_watch_all(self.server()));
+        self.add::<K, _>(&dyntype, || builder.build())
+    }
+
+    /// The [worst](Health#impl-FromIterator<Health>-for-Health) health of the caches that have started. Answer
+    /// `/readyz` by its [`is_ready`](Health::is_ready), and `/livez` by its [`is_live`](Health::is_live).
+    #[must_use]
+    pub fn health(&self) -> Health {
+        let members = self.0.members.snapshot();
+        members.values().filter_map(|slot| LazyLock::get(slot)).map(|cache| cache.health()).collect()
+    }
+
+    /// Waits until each cache that has started so far is [ready](Cache::ready).
+    ///
+    /// # Errors
+    /// [`ErrorKind::Stopped`] if one has stopped.
+    pub async fn ready(&self) -> Result<(), Error> {
+        let members = self.0.members.snapshot();
+        let waits = Vec::from_iter(members.values().filter_map(|slot| Some(LazyLock::get(slot)?.ready())));
+        try_join_all(waits).await.map(drop)
+    }
+
+    fn server(&self) -> Option<Client> {
+        self.0.has_server.then(|| self.client())
+    }
+
+    /// If there is no such cache, `configure` must see to it, or lose the race for that.
+    fn member<K: Watchable, M: Member + Clone>(&self, dyntype: &K::DynamicType, configure: impl Fn()) -> M {
+        let key = key::<K, M>(dyntype);
+        loop {
+            let slot = self.0.members.get(&key);
+            if let Some(cache) = slot.as_ref().and_then(|slot| (&****slot as &dyn Any).downcast_ref::<M>()) {
+                return cache.clone();
+            }
+            configure();
+        }
+    }
+
+    pub(crate) fn add<K: Watchable, M: Member>(
+        &self,
+        dyntype: &K::DynamicType,
+        build: impl FnOnce() -> M + Send + 'static,
+    ) -> Result<(), Error> {
+        let runtime = self.0.runtime.clone();
+        let slot: Arc<Slot> = Arc::new(LazyLock::new(Box::new(move || {
+            let _entered = runtime.enter();
+            Box::new(build())
+        })));
+        let keep_the_first = |held: Option<&Arc<Slot>>| Some(Arc::clone(held.unwrap_or(&slot)));
+        match self.0.members.update(key::<K, M>(dyntype), keep_the_first) {
+            Some(change) if change.old_value().is_some() => {
+                let kind: Arc<str> = scope_of::<K>(dyntype).to_string().into();
+                Err(Error::new(ErrorKind::AlreadyInSet, &kind, "it has been configured or asked for already"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Caches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Caches").field("kinds", &self.0.members.len()).finish_non_exhaustive()
+    }
+}

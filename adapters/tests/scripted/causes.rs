@@ -1,0 +1,127 @@
+//! Why an object is reconciled.
+
+use crate::{support::*, *};
+use futures::FutureExt;
+use kube::runtime::{controller::Action, reflector::ObjectRef};
+use kube_lockfree::{
+    CauseKind, ControllerBuilder, Error, Query, source,
+    testing::{TestCache, TestTracker},
+};
+use std::{
+    io, mem,
+    sync::{Arc, Mutex},
+};
+
+/// Reconciles that each read `ns/input`, and note their causes.
+struct Explained {
+    causes: Arc<Mutex<Vec<String>>>,
+    _running: Running,
+}
+
+impl Explained {
+    fn start(builder: ControllerBuilder<ConfigMap>, inputs: Cache<ConfigMap>) -> Self {
+        let (causes, tracker) = (Arc::<Mutex<Vec<String>>>::default(), builder.tracker());
+        let noted = Arc::clone(&causes);
+        let running = Running::start(builder, move |owner, reads| {
+            noted.lock().unwrap().push(format!("{}: {}", owner.name_any(), tracker.take_causes(&owner)));
+            let inputs = inputs.clone();
+            async move { Ok(reads.get(&inputs, "ns", "input").await.map(drop)?) }.boxed()
+        });
+        Self { causes, _running: running }
+    }
+
+    async fn take(&self) -> Vec<String> {
+        settle().await;
+        mem::take(&mut *self.causes.lock().unwrap())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_trigger_names_its_cause() {
+    let (owner_script, owners) = Script::listed(&["ns/a@1"]).await;
+    let (input_script, inputs) = Script::feeding(Cache::builder().name("inputs").lag_limit(4));
+    let (child_script, children) = Script::feeding(Cache::builder().name("children"));
+    input_script.list(&[]).await;
+    child_script.list(&[]).await;
+    let (webhook, calls) = source::channel("web\nhook", 1);
+    let controller = Explained::start(owners.controller().owns(&children).triggered_by(calls), inputs);
+    assert_eq!(controller.take().await, ["a: start"]);
+    owner_script.apply("ns/a@2").await;
+    assert_eq!(controller.take().await, ["a: own change"]);
+    input_script.apply("ns/input@1").await;
+    input_script.apply("ns/input@2").await;
+    input_script.delete("ns/input@3").await;
+    let expected = ["added", "changed", "deleted"].map(|verb| format!("a: inputs ns/input {verb}"));
+    assert_eq!(controller.take().await, expected);
+    child_script.apply("ns/line\nbreak@1 owner=a").await;
+    assert_eq!(controller.take().await, [r"a: children ns/line\nbreak added"]);
+    webhook.send(ObjectRef::new("a").within("ns")).unwrap();
+    assert_eq!(controller.take().await, [r"a: web\nhook asked"]);
+
+    input_script.send((0..50).map(|number| Event::Apply(object(&format!("ns/other-{number}@9"))))).await;
+    assert_eq!(controller.take().await, ["a: inputs resynced"]);
+    for _ in 0..12 {
+        input_script.fail(403).await;
+    }
+    tokio::time::sleep(Duration::from_secs(200)).await;
+    assert_eq!(controller.take().await, ["a: inputs failed", "a: inputs recovered"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_requeue_has_no_cause_and_triggers_during_a_reconcile_are_merged() {
+    use futures::StreamExt;
+    let (owner_script, owners) = Script::listed(&["ns/a@1"]).await;
+    let (child_script, children) = Script::listed(&[]).await;
+    let (builder, causes) = (owners.controller().owns(&children), Arc::new(Mutex::new(Vec::new())));
+    let tracker = builder.tracker();
+    let reconcile = move |owner: Arc<ConfigMap>, causes: Arc<Mutex<Vec<String>>>| {
+        causes.lock().unwrap().push(tracker.take_causes(&owner).to_string());
+        tokio::time::sleep(Duration::from_secs(1))
+            .map(|()| io::Result::Ok(Action::requeue(Duration::from_secs(10))))
+    };
+    tokio::spawn(
+        builder.build().run(reconcile, |_, _, _| Action::await_change(), Arc::clone(&causes)).count(),
+    );
+    settle().await;
+    owner_script.apply("ns/a@2").await;
+    child_script.apply("ns/child@1 owner=a").await;
+    owner_script.apply("ns/a@3").await;
+    tokio::time::sleep(Duration::from_secs(15)).await;
+    assert_eq!(*causes.lock().unwrap(), ["start", "own change, ConfigMap ns/child added", "none"]);
+}
+
+#[tokio::test]
+async fn thousands_of_causes_are_eight_and_a_count() -> Result<(), Error> {
+    let owners = TestCache::new([object("ns/a@1")]).await?;
+    let children = TestCache::new((0..2000).map(|number| object(&format!("ns/{number}@1 owner=a")))).await?;
+    let mut tracker = TestTracker::new(owners.controller().owns(&children)).await?;
+    for number in 0..2000 {
+        children.apply(object(&format!("ns/{number}@1 owner=a"))).await?;
+    }
+    assert_eq!(tracker.take_triggered()?, ["ns/a"]);
+    let causes = tracker.take_causes(&object("ns/a@1"));
+    let first = &causes.named()[0];
+    assert_eq!(
+        (first.kind(), first.origin(), first.object()),
+        (CauseKind::Changed, "ConfigMap", Some(("ns", "0")))
+    );
+    assert!(causes.to_string().ends_with(", ConfigMap ns/7 changed and 1992 more"), "{causes}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_list_names_what_entered_it_and_a_deleted_owner_leaves_no_causes() -> Result<(), Error> {
+    let (owners, inputs) = (TestCache::new([object("ns/a@1")]).await?, TestCache::new([]).await?);
+    let (owner, mut tracker) = (object("ns/a@1"), TestTracker::new(owners.controller()).await?);
+    tracker.begin(&owner).list(&inputs, &Query::all()).await?;
+    inputs.apply(object("ns/new@1")).await?;
+    tracker.take_triggered()?;
+    assert_eq!(tracker.take_causes(&owner).to_string(), "ConfigMap ns/new added");
+
+    owners.apply(owner.clone()).await?;
+    assert_eq!(tracker.take_triggered()?, ["ns/a"]);
+    owners.delete("ns", "a").await?;
+    assert_eq!(tracker.take_triggered()?, NOBODY);
+    assert!(tracker.take_causes(&owner).is_empty());
+    Ok(())
+}
