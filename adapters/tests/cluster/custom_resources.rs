@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 use std::{
     io,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 use testbed::eventually;
 
@@ -177,5 +178,46 @@ async fn finalizers_work_under_the_generation_filter_and_with_a_wait_for_their_r
         cache.wait_for_write(&set_finalizers(json!([])).await?, PATIENCE).await?;
         assert!(cache.get("one", "b").is_none());
     }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a control plane; run scripts/test"]
+async fn a_controller_that_owns_an_optional_kind_runs_as_its_crd_comes_and_goes() -> Result<()> {
+    let cluster = Cluster::start("").await?;
+    cluster.put("one/owner").await?;
+    let optional = |api: Api<Widget>| Cache::builder().optional().watch(api, Config::default()).build();
+    let forbidden = optional(Api::all(cluster.plane.client("limited").await?));
+    let widgets = optional(cluster.widgets());
+    let saw: Arc<Mutex<Option<(bool, usize)>>> = Arc::default();
+    let (read_from, noted) = (widgets.clone(), Arc::clone(&saw));
+    let builder = cluster.cache("one", Config::default()).await?.controller().owns(&widgets);
+    let _running = Running::start(builder, move |_, reads| {
+        let (widgets, noted) = (read_from.clone(), Arc::clone(&noted));
+        let reconcile = async move {
+            let seen = (reads.is_absent(&widgets).await?, reads.list(&widgets, &Query::all()).await?.len());
+            *noted.lock().unwrap() = Some(seen);
+            Ok(())
+        };
+        reconcile.boxed()
+    });
+    let until_it_saw =
+        async |what: &str, seen| eventually(what, async || *saw.lock().unwrap() == Some(seen)).await;
+    until_it_saw("no CRD", (true, 0)).await;
+    assert_eq!(widgets.health().to_string(), "healthy; not installed: Widget.example.com");
+
+    cluster.install_widgets(json!({ "type": "string" })).await?;
+    until_it_saw("the CRD", (false, 0)).await;
+    assert_eq!(
+        forbidden.ready_within(Duration::from_secs(1)).await.unwrap_err().kind(),
+        ErrorKind::Forbidden
+    );
+    cluster.put_widget("a", json!(1)).await?;
+    until_it_saw("the Widget", (false, 1)).await;
+    assert_eq!(widgets.health(), Health::Healthy);
+
+    cluster.crds().delete(Widget::crd_name(), &DeleteParams::default()).await?;
+    until_it_saw("no CRD again", (true, 0)).await;
+    assert!(widgets.health().is_ready());
     Ok(())
 }

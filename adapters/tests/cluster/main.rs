@@ -7,6 +7,7 @@ mod fresh_reads;
 mod memory;
 mod operator;
 mod recovery;
+mod shared;
 mod storeless;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,12 +1,15 @@
 //! Faults that a real server cannot be made to show, from a fake one on paused time.
 
 mod bad_objects;
+mod caches;
 mod costs;
 mod health;
 mod lists;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod namespaces;
 mod on_demand;
+mod optional;
 #[cfg(feature = "packed")]
 mod packed;
 mod reads;

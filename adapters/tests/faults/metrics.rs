@@ -34,7 +34,7 @@ async fn every_figure_is_exported_and_documented() {
     let _controller = Running::of(cache.controller().build(), idle);
     pass(6).await;
     let figures = exported(&recorder);
-    assert_eq!(figures.len(), 12);
+    assert_eq!(figures.len(), 13);
     assert_documented(&figures);
     let names = ["ready", "objects", "undecodable_objects", "events_total", "stale_since_timestamp_seconds"];
     assert_eq!(names.map(|name| figures[name]), [1.0, 2.0, 1.0, 3.0, 0.0]);
@@ -79,4 +79,31 @@ async fn an_on_demand_cache_exports_what_it_knows_holds_and_has_fetched() {
     let figures = exported(&recorder);
     assert_documented(&figures);
     assert_eq!(["objects", "held_objects", "fetches_total"].map(|name| figures[name]), [2.0, 1.0, 1.0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn triggers_are_counted_and_logged_by_their_causes() {
+    let (recorder, log) = (DebuggingRecorder::new(), Log::start());
+    let _installed = ::metrics::set_default_local_recorder(&recorder);
+    let (server, cache) = cached(&[]).await;
+    let readers =
+        Readers::start(&cache, &["o/a", "o/b", "o/c"].map(|name| (name, Read::Get("ns", "input")))).await;
+    for _ in 0..2 {
+        readers.after(1).await;
+        server.put("ns/input", good("hunter2"));
+    }
+    readers.after(1).await;
+    let figures = recorder.snapshotter().snapshot().into_vec().into_iter();
+    let triggers = figures.filter(|(key, ..)| key.key().name() == "kube_lockfree_triggers_total");
+    let labels =
+        |key: &::metrics::Key| Vec::from_iter(key.labels().map(|it| format!("{}={}", it.key(), it.value())));
+    assert_eq!(
+        BTreeMap::from_iter(triggers.map(|(key, .., count)| (labels(key.key()).join(" "), count))),
+        [("source=owners cause=ConfigMap", 6), ("source=owners cause=owners", 3)]
+            .map(|(labels, count)| (labels.into(), DebugValue::Counter(count)))
+            .into()
+    );
+    let event =
+        r#"kube_lockfree::causes: triggered source=owners object="o/a" causes=ConfigMap ns/input changed"#;
+    assert_eq!(log.lines_with(event).len(), 1);
 }
