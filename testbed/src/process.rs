@@ -66,6 +66,16 @@ impl Process {
         count(&self.stdout, text)
     }
 
+    /// The rest of each line of standard output that begins with `start`.
+    pub fn lines_after(&self, start: &str) -> Vec<String> {
+        self.stdout
+            .lock()
+            .unwrap()
+            .iter()
+            .filter_map(|line| line.strip_prefix(start).map(Into::into))
+            .collect()
+    }
+
     /// Waits for a line `NAME=FIGURE` on standard output.
     pub async fn figure(&self, name: &str) -> Result<f64> {
         let find = || {

@@ -8,6 +8,8 @@ mod memory;
 mod operator;
 mod recovery;
 mod shared;
+#[cfg(feature = "metrics")]
+mod standby;
 mod storeless;
 #[path = "../support/mod.rs"]
 mod support;

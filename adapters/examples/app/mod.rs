@@ -1,0 +1,122 @@
+//! The `App` resource and its reconciler, which the `operator` and `standby` examples both run.
+
+#[cfg(test)]
+mod tests;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{
+    Api, CustomResource, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::{Controller, controller, controller::Action},
+};
+use kube_lockfree::{Caches, Tracker, Watchable};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+/// The inputs of an application.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "example.com", version = "v1", kind = "App", namespaced, status = "AppStatus")]
+#[serde(rename_all = "camelCase")]
+pub struct AppSpec {
+    secrets: Option<Vec<Input>>,
+    config_maps: Option<Vec<Input>>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+struct Input {
+    name: String,
+    /// Defaults to the App's namespace.
+    namespace: Option<String>,
+}
+
+impl Input {
+    fn locate<'a>(&'a self, app_namespace: &'a str) -> (&'a str, &'a str) {
+        (self.namespace.as_deref().filter(|given| !given.is_empty()).unwrap_or(app_namespace), &self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AppStatus {
+    observed_generation: Option<i64>,
+    /// `KIND/NAMESPACE/NAME@VERSION` for each input, sorted.
+    #[serde(default)]
+    inputs: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Context {
+    pub caches: Caches,
+    pub tracker: Tracker<App>,
+    pub secrets_on_demand: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Cache(#[from] kube_lockfree::Error),
+    #[error(transparent)]
+    Write(#[from] kube::Error),
+}
+
+/// Reconciles until the controller ends.
+pub async fn run(controller: Controller<App>, context: Context) {
+    controller
+        .with_config(controller::Config::default().concurrency(16))
+        .run(reconcile, retry, Arc::new(context))
+        .for_each(async |_| ())
+        .await;
+}
+
+async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action, Error> {
+    let (namespace, name) = (app.namespace().unwrap_or_default(), app.name_any());
+    println!("reconciled {namespace}/{name}: {}", context.tracker.take_causes(&app));
+
+    let status = status_of(&app, &context).await?;
+    if app.status.as_ref() != Some(&status) {
+        let api: Api<App> = Api::namespaced(context.caches.client(), &namespace);
+        let patch = Patch::Merge(serde_json::json!({ "status": status }));
+        let written = api.patch_status(&name, &PatchParams::default(), &patch).await?;
+        // So that the next reconcile sees this status, and does not write it again.
+        context.caches.get::<App>().wait_for_write(&written, Duration::from_secs(10)).await?;
+    }
+    Ok(Action::await_change())
+}
+
+/// Reading is what subscribes: the App is reconciled again when any of its inputs changes.
+async fn status_of(
+    app: &App,
+    Context { caches, tracker, secrets_on_demand }: &Context,
+) -> Result<AppStatus, Error> {
+    let (namespace, reads) = (app.namespace().unwrap_or_default(), tracker.begin(app));
+    let mut inputs = BTreeSet::new();
+    for (namespace, name) in app.spec.secrets.iter().flatten().map(|input| input.locate(&namespace)) {
+        let secret = if *secrets_on_demand {
+            reads.get_on_demand(&caches.on_demand::<Secret>(), namespace, name).await?
+        } else {
+            reads.get(&caches.get::<Secret>(), namespace, name).await?
+        };
+        inputs.insert(describe(namespace, name, secret));
+    }
+    for (namespace, name) in app.spec.config_maps.iter().flatten().map(|input| input.locate(&namespace)) {
+        inputs.insert(describe(
+            namespace,
+            name,
+            reads.get(&caches.get::<ConfigMap>(), namespace, name).await?,
+        ));
+    }
+    reads.finish();
+    Ok(AppStatus { observed_generation: app.metadata.generation, inputs: Vec::from_iter(inputs) })
+}
+
+fn describe<K: Watchable<DynamicType = ()>>(namespace: &str, name: &str, found: Option<Arc<K>>) -> String {
+    let version = found.and_then(|found| found.resource_version());
+    format!("{}/{namespace}/{name}@{}", K::kind(&()), version.as_deref().unwrap_or("missing"))
+}
+
+fn retry(app: Arc<App>, error: &Error, _: Arc<Context>) -> Action {
+    tracing::warn!(app = app.name_any(), %error, "reconcile failed");
+    Action::requeue(Duration::from_secs(2))
+}
