@@ -1,8 +1,11 @@
 //! The program behind `scripts/demo`.
 
-use anyhow::{Result, bail};
-use std::time::{Duration, Instant};
-use testbed::{Kind, Scenario, Size, built_example, simulation};
+use anyhow::{Result, bail, ensure};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+use testbed::{Kind, Scenario, Size, built_example, eventually, simulation};
 use tokio::time::sleep;
 
 fn main() -> Result<()> {
@@ -22,7 +25,7 @@ async fn on_a_cluster(size: Size) -> Result<()> {
 
     let Size { namespaces, apps } = size;
     say(&format!("seeding {namespaces} namespaces and {apps} each of Apps, Secrets and ConfigMaps"));
-    let scenario = Scenario::start(&built_example("operator")?, size).await?;
+    let scenario = Scenario::start_with(&built_example("operator")?, &["--most-read"], size).await?;
     say("running the operator until every App has a status");
     scenario.settle().await?;
 
@@ -46,7 +49,12 @@ async fn on_a_cluster(size: Size) -> Result<()> {
     if let (Ok(cpu), Ok(memory)) = (scenario.operator.cpu_time(), scenario.operator.resident_mib()) {
         println!("operator         {:.1} s of CPU, {memory:.0} MiB", cpu.as_secs_f64());
     }
-    conclude(checked, stale.len())
+    conclude(checked, stale.len())?;
+
+    scenario.operator.signal("INT")?;
+    let most_read = || scenario.operator.lines_after("most read: ");
+    eventually("the operator names the most-read objects", async || most_read().len() == 5).await;
+    explain(&scenario.operator.lines_after("reconciled "), &most_read())
 }
 
 fn in_process(size: Size) -> Result<()> {
@@ -55,7 +63,8 @@ fn in_process(size: Size) -> Result<()> {
     println!("changes          {}", report.changes);
     println!("reconciles       {}", report.reconciles);
     println!("relists          {}", report.relists);
-    conclude(report.owners, report.faults.len())
+    conclude(report.owners, report.faults.len())?;
+    explain(&report.causes, &report.most_read)
 }
 
 fn conclude(checked: usize, stale: usize) -> Result<()> {
@@ -64,5 +73,16 @@ fn conclude(checked: usize, stale: usize) -> Result<()> {
     if stale > 0 {
         bail!("some Apps are stale");
     }
+    Ok(())
+}
+
+/// Each of `reconciles` is `OBJECT: CAUSES`. The last one of each sort is shown.
+fn explain(reconciles: &[String], most_read: &[String]) -> Result<()> {
+    let by_sort = BTreeMap::from_iter(reconciles.iter().map(|line| (line.rsplit(' ').next(), line)));
+    ensure!(by_sort.len() > 1 && !most_read.is_empty(), "the operator explained nothing");
+    println!("\nWhy some Apps were reconciled:");
+    by_sort.values().for_each(|line| println!("  {line}"));
+    println!("\nThe objects with the most readers:");
+    most_read.iter().for_each(|line| println!("  {line}"));
     Ok(())
 }

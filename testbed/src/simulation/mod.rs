@@ -13,7 +13,8 @@ use kube::{
     runtime::controller::{Action, Config},
 };
 use kube_lockfree::{
-    Cache, CacheEvent, Error, ErrorKind, Health, OnDemandCache, Packed, Tracker, Watchable, source::BoxSource,
+    Cache, CacheEvent, DependencyGraph, Error, ErrorKind, Health, OnDemandCache, Packed, Tracker, Watchable,
+    source::BoxSource,
 };
 use server::Server;
 use std::{
@@ -24,7 +25,9 @@ use std::{
     time::Duration,
 };
 use tokio::time::{sleep, timeout};
-use workload::{Inputs, Seen, name_in, random_object, stamp, stamps, truth, without_last_good_states};
+use workload::{
+    Inputs, Seen, name_in, random_object, stamp, stamps, tracked_in, truth, without_last_good_states,
+};
 
 /// A cache whose watches have been cut off for this long must not be healthy.
 const LONGEST_BLINDNESS: Duration = Duration::from_secs(150);
@@ -55,6 +58,10 @@ pub struct Report {
     pub failed_reads: usize,
     /// Whole objects that were asked for.
     pub fetches: u64,
+    /// `OWNER: CAUSES` for each reconcile.
+    pub causes: Vec<String>,
+    /// The objects with the most readers at rest, if the seed is odd.
+    pub most_read: Vec<String>,
     /// Every broken promise. There should be none.
     pub faults: Vec<String>,
 }
@@ -67,7 +74,7 @@ struct Context<F: Form> {
 
 struct Record {
     rng: Rng,
-    reconciles: usize,
+    causes: Vec<String>,
     failed_reads: usize,
     last_seen: HashMap<String, Seen>,
 }
@@ -75,7 +82,7 @@ struct Record {
 async fn reconcile<F: Form>(owner: Arc<ConfigMap>, context: Arc<Context<F>>) -> io::Result<Action> {
     let (pause, dice) = {
         let mut record = context.record.lock().unwrap();
-        record.reconciles += 1;
+        record.causes.push(format!("{}: {}", owner.name_any(), context.tracker.take_causes(&owner)));
         (Duration::from_millis(record.rng.u64(..20)), record.rng.u8(..12))
     };
     let reads = context.tracker.begin(&owner);
@@ -98,14 +105,15 @@ async fn reconcile<F: Form>(owner: Arc<ConfigMap>, context: Arc<Context<F>>) -> 
 pub fn run(seed: u64, scale: Scale) -> Report {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let (runtime, rng) = (runtime.expect("a runtime without I/O builds"), Rng::with_seed(seed));
+    let keeps_graph = seed % 2 == 1;
     match seed % 3 {
-        0 => runtime.block_on(play::<Cache<ConfigMap>>(rng, scale)),
-        1 => runtime.block_on(play::<Cache<Packed<ConfigMap>>>(rng, scale)),
-        _ => runtime.block_on(play::<OnDemandCache<ConfigMap>>(rng, scale)),
+        0 => runtime.block_on(play::<Cache<ConfigMap>>(rng, scale, keeps_graph)),
+        1 => runtime.block_on(play::<Cache<Packed<ConfigMap>>>(rng, scale, keeps_graph)),
+        _ => runtime.block_on(play::<OnDemandCache<ConfigMap>>(rng, scale, keeps_graph)),
     }
 }
 
-async fn play<F: Form>(mut rng: Rng, scale: Scale) -> Report {
+async fn play<F: Form>(mut rng: Rng, scale: Scale, keeps_graph: bool) -> Report {
     let (mut owner_server, mut input_server) = (Server::default(), Server::default());
     let lag_limit = [2, 10, 65_536, 65_536][rng.usize(..4)];
     let mut config = || Server::random_config(scale.names, &mut rng);
@@ -121,8 +129,13 @@ async fn play<F: Form>(mut rng: Rng, scale: Scale) -> Report {
     let _unpolled = rng.bool().then(|| owners.controller().build());
     // `owns` also holds reconciles back until the inputs are ready.
     let builder = owners.controller().owns(&inputs);
-    let record =
-        Mutex::new(Record { rng: rng.fork(), reconciles: 0, failed_reads: 0, last_seen: HashMap::new() });
+    let builder = if keeps_graph { builder.keep_graph() } else { builder };
+    let record = Mutex::new(Record {
+        rng: rng.fork(),
+        causes: Vec::new(),
+        failed_reads: 0,
+        last_seen: HashMap::new(),
+    });
     let context = Arc::new(Context { tracker: builder.tracker(), inputs: Inputs::new(form), record });
     let controller =
         builder.build().with_config(Config::default().concurrency(rng.u16(..4) * scale.names as u16 / 4));
@@ -225,16 +238,41 @@ fn judge<F: Form>(
     if !replica.is_consistent || !replica.stamps.iter().filter(is_good).eq(stamps.iter().filter(is_good)) {
         faults.push("a subscriber's events do not add up to the cluster".into());
     }
+    let graph = context.tracker.graph();
+    faults.extend(graph.iter().flat_map(|graph| judge_graph(graph, owners, inputs)));
+    let most_read = graph.into_iter().flat_map(|graph| graph.most_read(5).inputs);
     Report {
         owners: owners.objects.len(),
         changes: owners.changes + inputs.changes,
-        reconciles: record.reconciles,
+        reconciles: record.causes.len(),
+        causes: record.causes.clone(),
+        most_read: most_read.map(|input| format!("{input}, by {}", input.readers.len())).collect(),
         relists: context.inputs.form.cache().stats().relists,
         fetches: context.inputs.form.cache().stats().fetches,
         long_outages: 0,
         failed_reads: record.failed_reads,
         faults,
     }
+}
+
+/// The graph has each object that an owner must have seen through a tracked read.
+fn judge_graph(graph: &DependencyGraph, owners: &Server, inputs: &Server) -> Vec<String> {
+    let name_of = |path: &str| path.split_once('/').map_or(path, |(_, name)| name).to_owned();
+    let mut edges: BTreeSet<(String, String)> = BTreeSet::new();
+    for input in &graph.inputs {
+        for reader in &input.readers {
+            edges.extend(input.objects.iter().map(|object| (name_of(reader), name_of(object))));
+        }
+    }
+    let mut faults = Vec::new();
+    for owner in owners.objects.values().filter(|owner| !owners.is_bad(&owner.name_any())) {
+        let unknown =
+            tracked_in(&truth(owner, inputs), owner).into_iter().map(|input| (owner.name_any(), input));
+        faults.extend(
+            unknown.filter(|edge| !edges.contains(edge)).map(|edge| format!("the graph lacks {edge:?}")),
+        );
+    }
+    faults
 }
 
 /// A subscriber that rebuilds the cache from its events, and seldom looks at them.

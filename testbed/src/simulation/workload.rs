@@ -155,6 +155,17 @@ pub(super) fn without_last_good_states(seen: &Seen, owner: &ConfigMap, inputs: &
     seen.iter().filter(|entry| field(owner, "plan") < 3 || !is_bad(entry)).cloned().collect()
 }
 
+/// The names of the inputs that were found by a tracked read.
+pub(super) fn tracked_in(seen: &Seen, owner: &ConfigMap) -> Vec<String> {
+    let tracked = seen
+        .iter()
+        .map(|entry| entry.strip_prefix("listed ").filter(|_| field(owner, "plan") < 3).unwrap_or(entry));
+    tracked
+        .filter(|stamp| stamp.contains('@') && !stamp.contains(' '))
+        .map(|stamp| name_in(stamp).into())
+        .collect()
+}
+
 pub(super) fn name_in(stamp: &str) -> &str {
     stamp.split_once('@').map_or(stamp, |(name, _)| name)
 }
