@@ -29,7 +29,7 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
 }
 
-/// Compiles every Rust snippet in the manual.
+/// Compiles every Rust snippet in the manual. `scripts/checks/install` builds those of the getting-started page.
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
@@ -41,9 +41,9 @@ mod manual {
 
     pages! {
         readme: "README.md",
+        caches: "docs/caches.md",
         contributing: "CONTRIBUTING.md",
         design: "docs/design.md",
-        getting_started: "docs/getting-started.md",
         guarantees: "docs/guarantees.md",
         memory: "docs/memory.md",
         migrating: "docs/migrating.md",
