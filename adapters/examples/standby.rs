@@ -2,7 +2,8 @@
 //! So a standby takes over with no list, and a replica that loses the Lease can win it again.
 //!
 //! Run `standby NAME ADDRESS` once for each replica, such as `standby a 127.0.0.1:8081`. It serves `/readyz`, `/livez`,
-//! `/metrics`, `/graph` (JSON) and `/graph.mmd` (Mermaid) there, to anybody who can connect. The graph has objects' names.
+//! `/metrics`, `/graph` (JSON) and `/graph.mmd` (Mermaid) there, to anybody who can connect. The graph has objects'
+//! names.
 
 mod app;
 
@@ -31,7 +32,8 @@ use tokio::{
 const LEASE: &str = "app-operator";
 const LEASE_SECONDS: u64 = 10;
 
-/// The Lease is renewed at half its duration. A leader that has seen no renewal for this long stops, before another starts.
+/// The Lease is renewed at half its duration. A leader that has seen no renewal for this long stops, before another
+/// starts.
 const RENEWAL_DEADLINE: SignedDuration = SignedDuration::from_secs(8);
 
 /// The election hides its errors, so a leader that is cut off would go on. The Lease itself says who may work.
@@ -100,8 +102,8 @@ async fn main() -> Result<()> {
     let caches = Caches::new(client.clone());
     let our_lease = Config::default().fields(&format!("metadata.name={LEASE}"));
     caches.configure(Cache::<Lease>::builder().watch(Api::default_namespaced(client.clone()), our_lease))?;
-    // A cache starts when it is first asked for, and a standby's must be warm.
-    let _ = (caches.get::<Secret>(), caches.get::<ConfigMap>());
+    // A cache starts, and counts towards `/readyz`, only once it is asked for. A standby's must be warm.
+    let _ = (caches.get::<Secret>(), caches.get::<ConfigMap>(), caches.get::<Lease>());
     let tracker = caches.get::<App>().controller().keep_graph().tracker();
     let context = Context { caches, tracker, secrets_on_demand: false };
 

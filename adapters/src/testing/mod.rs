@@ -1,6 +1,6 @@
 //! Unit tests for reconcilers, with no cluster and no sleeps. They need a Tokio runtime, as `#[tokio::test]` gives.
 //!
-//! The caches and the tracker are the real ones, so transforms, indexes, filters and causes work as they do on a cluster.
+//! The caches and the tracker are the real ones, so transforms, indexes, filters and causes work as on a cluster.
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::{ConfigMap, Secret};
