@@ -229,10 +229,10 @@ impl Standing {
     pub(super) fn back_off(&mut self) -> Duration {
         self.note_setback();
         // Ask again just as the grace ends, so that a refusal is neither acted on late, nor after it has passed.
-        let refused_for = self.failure.as_ref().and_then(|failure| Some(failure.refused_since?.elapsed()));
-        let grace_left = refused_for.and_then(|so_far| REFUSAL_GRACE.checked_sub(so_far));
+        let starts = self.failure.iter().flat_map(|failure| [failure.refused_since, failure.missing_since]);
+        let graces_left = starts.filter_map(|since| REFUSAL_GRACE.checked_sub(since?.elapsed()));
         let delay = self.backoff.next().unwrap_or_default();
-        let delay = grace_left.filter(|left| !left.is_zero()).map_or(delay, |left| delay.min(left));
+        let delay = graces_left.filter(|left| !left.is_zero()).fold(delay, Duration::min);
         self.pause_for(delay);
         delay
     }

@@ -74,8 +74,9 @@ async fn nothing_but_a_404_is_absence() {
     refuse(&server, 403);
     pass(60).await;
     refuse(&server, 404);
-    throughout(15, "the object stays", || cache.get("ns", "a").is_some()).await;
-    within_seconds(17, "it is absent", || cache.health() == absent()).await;
+    within_seconds(17, "it meets a 404", || error_kinds(&cache.health()) == [ErrorKind::NotFound]).await;
+    throughout(14, "the object stays", || cache.get("ns", "a").is_some()).await;
+    within_seconds(2, "it is absent", || cache.health() == absent()).await;
 
     for answer in [Answer::Status(403), Answer::Hang, Answer::Unreachable] {
         server.answer(move |_| answer.clone());
