@@ -47,8 +47,10 @@ fn a_reader_is_handed_out_once_with_all_of_its_causes_and_no_others() {
 #[test]
 fn a_cause_is_given_once_even_while_its_other_readers_are_still_due() {
     let (mut dependencies, table) = (Explained::default(), Table::new());
-    let readers = Vec::from_iter((0..100).map(|number| &*number.to_string().leak()));
-    readers.iter().for_each(|reader| read(&dependencies, &table, reader, &[1]));
+    // More than one turn of a lane.
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+        .split_inclusive(|_| true)
+        .for_each(|reader| read(&dependencies, &table, reader, &[1]));
     change(&mut dependencies, &table, [1]);
     let (first, ..) = next(&mut dependencies).unwrap();
     dependencies.request_because([first], &100);
