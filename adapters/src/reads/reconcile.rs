@@ -90,21 +90,18 @@ impl<K: Watchable> Reads<K> {
         cache: &Cache<Input>,
         query: &Query<Input>,
     ) -> Result<Vec<Arc<Input>>, Error> {
+        let whole = query.whole();
         let select_unreadable =
             || query.unreadable().map_or_else(Vec::new, |query| self.reads.select(cache.objects(), &query));
         // Before and after, so that an object which turns good or bad meanwhile does not pass for absent.
         let select = |topic: Topic| {
             let before = select_unreadable();
-            let rows = self.reads.select_under(Some(topic), cache.objects(), &query.whole());
+            let rows = self.reads.select_under(Some(topic), cache.objects(), &whole);
             (rows, before.into_iter().chain(select_unreadable()))
         };
         let ((rows, unreadable), left_out) = self.read(cache, query.namespace(), select).await?;
         if self.attachment.keeps_graph() {
-            self.reads.label_query(
-                cache.objects().term_space(),
-                &query.whole(),
-                label::of_list(cache, query),
-            );
+            self.reads.label_query(cache.objects().term_space(), &whole, label::of_list(cache, query));
         }
         let is_wanted =
             |key: &ObjectKey| left_out.is_empty() || !left_out.contains_key(key.as_key_ref().namespace);
