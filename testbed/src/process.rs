@@ -78,12 +78,9 @@ impl Process {
 
     /// Waits for a line `NAME=FIGURE` on standard output.
     pub async fn figure(&self, name: &str) -> Result<f64> {
-        let find = || {
-            let lines = self.stdout.lock().unwrap();
-            lines.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix('=').map(str::parse))
-        };
-        crate::eventually(&format!("{name} is printed"), async || find().is_some()).await;
-        Ok(find().context("no figure")??)
+        let figures = || self.lines_after(&format!("{name}="));
+        crate::eventually(&format!("{name} is printed"), async || !figures().is_empty()).await;
+        Ok(figures()[0].parse()?)
     }
 
     /// How many lines of standard error contain `text`.
