@@ -137,6 +137,7 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
     }
 
     /// Makes due the readers of the changed key, and of each query that selects the old row or the new one.
+    /// Those who have read only a part of that row are spared if the part is the same.
     ///
     /// Reads are told apart by a hash, so a collision can wake a reader needlessly.
     pub fn wake<K: Hash, V: 'static>(&mut self, change: &RowChange<K, V>) {
@@ -199,20 +200,23 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
         self.wake_subjects(cause, |waiting| waiting.touched_by(change));
     }
 
-    /// Wakes the readers that a row of values `V` may concern, if no more is known of it than its built-in terms.
+    /// Wakes the readers of a key, whatever part of its row they have read.
+    #[doc(hidden)]
+    pub fn wake_key(&mut self, table: TermSpace, key: &impl Hash, cause: impl Fn() -> C) {
+        self.wake_subjects(cause, |waiting| waiting.of_key(key_term(table, key)));
+    }
+
+    /// Wakes the queries that may select a row of values `V`, if no more is known of it than its built-in terms.
     ///
     /// For `None`, not even those are known.
     #[doc(hidden)]
     pub fn wake_for_unknown<V: 'static>(
         &mut self,
         table: TermSpace,
-        key: &impl Hash,
         built_in: Option<&[Term]>,
         cause: impl Fn() -> C,
     ) {
-        self.wake_subjects(cause, |waiting| {
-            waiting.may_select::<V>(table, built_in).into_iter().chain([key_term(table, key)]).collect()
-        });
+        self.wake_subjects(cause, |waiting| waiting.may_select::<V>(table, built_in));
     }
 
     /// Wakes the readers of this topic or lease, or of any topic in this group.

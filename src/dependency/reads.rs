@@ -3,11 +3,11 @@
 use super::{
     lease::Lease,
     log::{Entry, Log},
-    subject::{Label, Subject, Topic, key_term, query_term},
+    subject::{Label, Subject, Topic, key_term, part_term, query_term},
 };
 use crate::{
     Equivalent,
-    table::{Query, RowChange, Table, TermSpace},
+    table::{Part, Query, RowChange, Table, TermSpace},
 };
 use std::{fmt, hash::Hash, sync::Arc};
 
@@ -45,10 +45,10 @@ impl<R: Clone> Reads<R> {
     pub fn get<K, V, C, Q>(&self, table: &Table<K, V, C>, key: &Q) -> Option<V>
     where
         K: Hash + Eq + Clone,
-        V: Clone,
+        V: Clone + 'static,
         Q: Hash + Equivalent<K> + ?Sized,
     {
-        self.get_under(None, table, key)
+        self.get_under(None, table, key, None)
     }
 
     /// The rows that `query` selects. The reader now depends on rows that enter, change within or leave it.
@@ -63,15 +63,52 @@ impl<R: Clone> Reads<R> {
         self.select_under(None, table, query)
     }
 
-    /// As [`Self::get`], and depends on `topic` too.
-    #[doc(hidden)]
-    pub fn get_under<K, V, C, Q>(&self, topic: Option<Topic>, table: &Table<K, V, C>, key: &Q) -> Option<V>
+    /// What `part` makes of the value for `key`. The reader is woken only when that differs, or the row comes or goes.
+    ///
+    /// `part` must be pure. It captures nothing, so that a change is tested once for all who read that part.
+    pub fn get_part<K, V, C, Q, P>(&self, table: &Table<K, V, C>, key: &Q, part: fn(&V) -> P) -> Option<P>
     where
         K: Hash + Eq + Clone,
-        V: Clone,
+        V: Clone + 'static,
+        Q: Hash + Equivalent<K> + ?Sized,
+        P: PartialEq + 'static,
+    {
+        self.get_under(None, table, key, Some(&Part::new(part))).as_ref().map(part)
+    }
+
+    /// As [`Self::select`], for a part of each row. A change within the result wakes as for [`Self::get_part`].
+    pub fn select_parts<K, V, C, P>(
+        &self,
+        table: &Table<K, V, C>,
+        query: &Query<V>,
+        part: fn(&V) -> P,
+    ) -> Vec<(K, P)>
+    where
+        K: Hash + Eq + Clone + Send + Sync + 'static,
+        V: Clone + Send + Sync + 'static,
+        C: From<RowChange<K, V>>,
+        P: PartialEq + 'static,
+    {
+        let rows = self.select(table, &query.clone().for_part(Some(Part::new(part))));
+        rows.into_iter().map(|(key, value)| (key, part(&value))).collect()
+    }
+
+    /// As [`Self::get`], and depends on `topic` too. With a `part`, it depends on no more of the row than that.
+    #[doc(hidden)]
+    pub fn get_under<K, V, C, Q>(
+        &self,
+        topic: Option<Topic>,
+        table: &Table<K, V, C>,
+        key: &Q,
+        part: Option<&Part<V>>,
+    ) -> Option<V>
+    where
+        K: Hash + Eq + Clone,
+        V: Clone + 'static,
         Q: Hash + Equivalent<K> + ?Sized,
     {
-        self.record(Entry::Read(Subject::Key(key_term(table.term_space(), key)), topic));
+        let space = table.term_space();
+        self.record(Entry::Read(Subject::row(space, key_term(space, key), part), topic));
         table.read(|rows| rows.get(key).cloned())
     }
 
@@ -111,13 +148,20 @@ impl<R: Clone> Reads<R> {
 
     /// Labels a key that was read, for [`labelled`](super::Dependencies::labelled), or takes its label away.
     #[doc(hidden)]
-    pub fn label_key(&self, table: TermSpace, key: &impl Hash, label: Option<Label>) {
-        self.record(Entry::Label(key_term(table, key), label));
+    pub fn label_key<V: 'static>(
+        &self,
+        table: TermSpace,
+        key: &(impl Hash + ?Sized),
+        part: Option<&Part<V>>,
+        label: Option<Label>,
+    ) {
+        let key = key_term(table, key);
+        self.record(Entry::Label(part.map_or(key, |part| part_term(table, key, part)), label));
     }
 
     /// Labels a query that was made.
     #[doc(hidden)]
-    pub fn label_query<V>(&self, table: TermSpace, query: &Query<V>, label: Label) {
+    pub fn label_query<V: 'static>(&self, table: TermSpace, query: &Query<V>, label: Label) {
         self.record(Entry::Label(query_term(table, query), Some(label)));
     }
 

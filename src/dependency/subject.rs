@@ -1,7 +1,7 @@
 //! What a read can depend on, and the terms that stand for it.
 
 use super::lease::Lease;
-use crate::table::{Query, RowChange, Term, TermSpace};
+use crate::table::{Part, Query, RowChange, Term, TermSpace};
 use smallvec::SmallVec;
 use std::{any::Any, hash::Hash, sync::Arc};
 
@@ -10,6 +10,7 @@ use std::{any::Any, hash::Hash, sync::Arc};
 enum Meaning<T> {
     Key(T),
     Query(T),
+    PartOfKey(T),
     /// Every row that has this term of an index.
     Rows(Term),
     AnyRow,
@@ -21,7 +22,12 @@ pub(super) fn key_term(table: TermSpace, key: &(impl Hash + ?Sized)) -> Term {
     table.term(Meaning::Key(key))
 }
 
-pub(super) fn query_term<V>(table: TermSpace, query: &Query<V>) -> Term {
+/// Stands for a part of the row under `key`, which is a [`key_term`].
+pub(super) fn part_term<V: 'static>(table: TermSpace, key: Term, part: &Part<V>) -> Term {
+    table.term(Meaning::PartOfKey((key, part)))
+}
+
+pub(super) fn query_term<V: 'static>(table: TermSpace, query: &Query<V>) -> Term {
     table.term(Meaning::Query(query.term(table)))
 }
 
@@ -64,7 +70,15 @@ impl Subject {
         rows_under: impl Fn(&[Term]) -> usize,
     ) -> Self {
         let rows = query.lookups.iter().map(|lookup| rows_under(&lookup.terms)).collect();
-        Self::Query(Arc::new(QueryOf { term: query_term(table, query), table, query: query.clone(), rows }))
+        let term = query_term(table, query);
+        Self::Query(Arc::new(QueryOf { term, table, key: None, query: query.clone(), rows }))
+    }
+
+    /// A key's row. A part of that is a query for every row, which only that key's changes find.
+    pub(super) fn row<V: 'static>(table: TermSpace, key: Term, part: Option<&Part<V>>) -> Self {
+        let Some(part) = part else { return Self::Key(key) };
+        let (term, query) = (part_term(table, key, part), Query::all().for_part(Some(part.clone())));
+        Self::Query(Arc::new(QueryOf { term, table, key: Some(key), query, rows: SmallVec::new() }))
     }
 
     pub(super) fn term(&self) -> Term {
@@ -80,6 +94,8 @@ impl Subject {
 pub(super) trait TrackedQuery: Any + Send + Sync {
     fn term(&self) -> Term;
     fn table(&self) -> TermSpace;
+    /// The term of the one key that it is about, if so.
+    fn key(&self) -> Option<Term>;
     fn is_like(&self, other: &dyn TrackedQuery) -> bool;
     /// Terms of which every row that it selects has one. They are those of its least crowded lookup, so that a
     /// change has few queries to test.
@@ -89,6 +105,7 @@ pub(super) trait TrackedQuery: Any + Send + Sync {
 struct QueryOf<V> {
     term: Term,
     table: TermSpace,
+    key: Option<Term>,
     query: Query<V>,
     /// How many rows were under each of its lookups.
     rows: SmallVec<[usize; 2]>,
@@ -99,10 +116,8 @@ impl dyn TrackedQuery {
         (self as &dyn Any).downcast_ref().map(|tracked: &QueryOf<V>| &tracked.query)
     }
 
-    pub(super) fn selects<K, V: 'static>(&self, change: &RowChange<K, V>) -> bool {
-        self.of_rows().is_some_and(|query: &Query<V>| {
-            change.rows().into_iter().flatten().any(|row| query.may_select(&row.value, row.terms()))
-        })
+    pub(super) fn is_touched_by<K, V: 'static>(&self, change: &RowChange<K, V>) -> bool {
+        self.of_rows().is_some_and(|query: &Query<V>| query.is_touched_by(change))
     }
 }
 
@@ -115,8 +130,13 @@ impl<V: 'static> TrackedQuery for QueryOf<V> {
         self.table
     }
 
+    fn key(&self) -> Option<Term> {
+        self.key
+    }
+
     fn is_like(&self, other: &dyn TrackedQuery) -> bool {
-        self.table == other.table() && other.of_rows().is_some_and(|other| self.query.is_like(other))
+        (self.table, self.key) == (other.table(), other.key())
+            && other.of_rows().is_some_and(|other| self.query.is_like(other))
     }
 
     fn places(&self, queries_under: &dyn Fn(Term) -> usize) -> SmallVec<[Term; 2]> {
@@ -126,7 +146,7 @@ impl<V: 'static> TrackedQuery for QueryOf<V> {
             *rows + lookup.terms.iter().map(in_table).map(queries_under).sum::<usize>()
         });
         let Some((lookup, _)) = least_crowded else {
-            return [rows_term(self.table, None)].into_iter().collect();
+            return [self.key.unwrap_or_else(|| rows_term(self.table, None))].into_iter().collect();
         };
         let unindexed = (!lookup.is_built_in()).then(|| unindexed_rows_term(self.table));
         lookup.terms.iter().map(in_table).chain(unindexed).collect()

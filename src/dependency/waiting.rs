@@ -27,7 +27,7 @@ pub(super) struct Waiting<R> {
     readers: Map<Term, (Cohort, SmallMap<R>)>,
     last_cohort: Cohort,
     filed: Map<Term, Filed>,
-    /// From the terms of rows to the queries that their changes are tested against.
+    /// From the terms of rows and keys to the queries that their changes are tested against.
     queries: Groups<Term, Term>,
     /// From each group to its topics.
     topics: Groups<Term, Term>,
@@ -112,28 +112,35 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
         self.filings -= if is_topic { 0 } else { places.len() };
     }
 
-    /// The changed key, and each query that selects the old row or the new one.
+    /// The changed key, and each query that selects the old row or the new one, unless its part is the same.
     pub(super) fn touched_by<K: Hash, V: 'static>(&self, change: &RowChange<K, V>) -> Terms {
-        let mut touched = Terms::new();
+        let (mut touched, key) = (Terms::new(), key_term(change.table, change.key()));
         if !self.queries.is_empty() {
             let [old, new] = change.rows().map(|row| row.map_or(&[][..], |row| row.terms()));
             let terms = old.iter().chain(new.iter().filter(|term| old.binary_search(term).is_err()));
             for term in terms.copied().map(Some).chain([None]) {
                 touched.extend(self.queries.get(&rows_term(change.table, term)).copied());
             }
+            touched.extend(self.queries.get(&key).copied());
             touched.sort_unstable();
             touched.dedup();
-            touched.retain(|term| self.filed[&*term].queries.iter().any(|query| query.selects(change)));
+            touched.retain(|term| self.filed[&*term].queries.iter().any(|query| query.is_touched_by(change)));
         }
-        touched.push(key_term(change.table, change.key()));
+        touched.push(key);
         touched
+    }
+
+    /// The row under this [`key_term`], and each part of it.
+    pub(super) fn of_key(&self, key: Term) -> Terms {
+        self.queries.get(&key).copied().chain([key]).collect()
     }
 
     /// The queries that may select a row of which only these built-in terms are known, if any.
     pub(super) fn may_select<V: 'static>(&self, table: TermSpace, built_in: Option<&[Term]>) -> Terms {
         let Some(built_in) = built_in else {
             let queries = self.filed.values().flat_map(|filed| &filed.queries);
-            return queries.filter(|query| query.table() == table).map(|query| query.term()).collect();
+            let lists = queries.filter(|query| query.table() == table && query.key().is_none());
+            return lists.map(|query| query.term()).collect();
         };
         let rows = built_in.iter().copied().map(Some).chain([None]).map(|term| rows_term(table, term));
         let filed = rows.chain([unindexed_rows_term(table)]).flat_map(|rows| self.queries.get(&rows));

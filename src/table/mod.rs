@@ -2,6 +2,7 @@
 
 mod edit;
 mod index;
+mod part;
 mod query;
 mod row;
 mod snapshot;
@@ -9,6 +10,8 @@ mod staged;
 mod term;
 
 pub use index::Index;
+#[doc(hidden)]
+pub use part::Part;
 pub use query::Query;
 pub use row::RowChange;
 pub use snapshot::{TableIntoIter, TableIter, TableSnapshot};

@@ -2,6 +2,8 @@
 
 use super::{
     index::{Index, Indexer},
+    part::Part,
+    row::RowChange,
     term::{Term, TermSpace},
 };
 use crate::DefaultHashBuilder;
@@ -15,6 +17,8 @@ use std::{any::Any, collections::HashSet, fmt, hash::Hash, ptr, sync::Arc};
 pub struct Query<V> {
     pub(crate) lookups: Vec<Lookup<V>>,
     filters: Vec<Arc<dyn Filter<V>>>,
+    /// What its reader uses of each row, if not all of it.
+    part: Option<Part<V>>,
 }
 
 /// Requires one of some keys in one index.
@@ -41,7 +45,7 @@ impl<V> Lookup<V> {
 impl<V> Query<V> {
     /// Every row.
     pub fn all() -> Self {
-        Self { lookups: Vec::new(), filters: Vec::new() }
+        Self { lookups: Vec::new(), filters: Vec::new(), part: None }
     }
 
     /// Only those that have `key` in `index`.
@@ -85,7 +89,13 @@ impl<V> Query<V> {
         self.with_lookup(terms.into_iter().collect(), None)
     }
 
-    fn with_lookup(
+    /// Selects the same rows. A change within them wakes its reader only if `part` differs.
+    #[doc(hidden)]
+    pub fn for_part(self, part: Option<Part<V>>) -> Self {
+        Self { part, ..self }
+    }
+
+    pub(super) fn with_lookup(
         mut self,
         mut terms: SmallVec<[Term; 1]>,
         index: Option<(Indexer<V>, Arc<Test<V>>)>,
@@ -100,8 +110,13 @@ impl<V> Query<V> {
         self.filters.iter().all(|filter| filter.passes(value))
     }
 
+    /// Rules out the collisions of terms.
+    pub(super) fn has_the_keys(&self, value: &V) -> bool {
+        self.lookups.iter().flat_map(|lookup| &lookup.index).all(|(_, test)| test(value))
+    }
+
     /// Whether a row may be selected, in a table that has every index named. It runs no index function.
-    pub(crate) fn may_select(&self, value: &V, terms: &[Term]) -> bool {
+    fn may_select(&self, value: &V, terms: &[Term]) -> bool {
         self.lookups.iter().all(|lookup| lookup.first_among(terms).is_some()) && self.passes(value)
     }
 
@@ -109,17 +124,32 @@ impl<V> Query<V> {
     pub(crate) fn has_built_in_lookups_in(&self, terms: &[Term]) -> bool {
         self.lookups.iter().all(|lookup| !lookup.is_built_in() || lookup.first_among(terms).is_some())
     }
+}
+
+impl<V: 'static> Query<V> {
+    /// Whether `change` may alter what a reader of this query has used.
+    pub(crate) fn is_touched_by<K>(&self, change: &RowChange<K, V>) -> bool {
+        let mut selected =
+            change.rows().into_iter().flatten().filter(|row| self.may_select(&row.value, row.terms()));
+        let Some(one) = selected.next() else { return false };
+        let Some(part) = &self.part else { return true };
+        selected.next().is_none_or(|other| {
+            part.differs(&one.value, &other.value)
+                || self.has_the_keys(&one.value) != self.has_the_keys(&other.value)
+        })
+    }
 
     /// A term that is the same for queries that are [alike](Self::is_like).
     pub(crate) fn term(&self, table: TermSpace) -> Term {
         let lookups: SmallVec<[&[Term]; 4]> = self.lookups.iter().map(|lookup| &lookup.terms[..]).collect();
         let filters: SmallVec<[Term; 2]> = self.filters.iter().map(|filter| filter.term(table)).collect();
-        table.term((lookups, filters))
+        table.term((lookups, filters, &self.part))
     }
 
-    /// Whether [`Self::may_select`] is known to give the same answers for both.
+    /// Whether [`Self::is_touched_by`] is known to give the same answers for both.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         self.lookups.iter().map(|lookup| &lookup.terms).eq(other.lookups.iter().map(|lookup| &lookup.terms))
+            && self.part == other.part
             && self.filters.len() == other.filters.len()
             && self.filters.iter().zip(&other.filters).all(|(ours, theirs)| ours.equals(theirs.as_any()))
     }
@@ -167,7 +197,7 @@ impl<V> Clone for Lookup<V> {
 
 impl<V> Clone for Query<V> {
     fn clone(&self) -> Self {
-        Self { lookups: self.lookups.clone(), filters: self.filters.clone() }
+        Self { lookups: self.lookups.clone(), filters: self.filters.clone(), part: self.part.clone() }
     }
 }
 

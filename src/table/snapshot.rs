@@ -109,10 +109,9 @@ impl<K: Hash + Eq + Clone, V> TableSnapshot<K, V> {
         let found = rarest.into_iter().flat_map(|lookup| self.look_up(lookup));
         let scanned = rarest.is_none().then(|| self.rows.iter()).into_iter().flatten();
         let is_selected = move |row: &&Row<K, V>| {
-            let mut exact_tests = query.lookups.iter().flat_map(|lookup| &lookup.index);
             answerable.clone().all(|lookup| lookup.first_among(row.terms()).is_some())
                 && query.passes(&row.value)
-                && exact_tests.all(|(_, test)| test(&row.value))
+                && query.has_the_keys(&row.value)
         };
         found.chain(scanned).filter(is_selected).map(|row| (&row.key, &row.value))
     }

@@ -82,7 +82,7 @@ fn a_label_lasts_as_long_as_some_edge_has_it() {
     let (mut dependencies, table, label) = (Explained::default(), Table::new(), Arc::new(()));
     let set = |dependencies: &Explained, reader, key: u32, is_labelled: bool| {
         let label = is_labelled.then(|| Arc::clone(&label) as Label);
-        dependencies.recorder().begin(reader).label_key(table.term_space(), &key, label);
+        dependencies.recorder().begin(reader).label_key::<()>(table.term_space(), &key, None, label);
     };
     for reader in ["a", "b", "c"] {
         read(&dependencies, &table, reader, &[1, 2]);

@@ -154,7 +154,8 @@ fn a_row_that_is_known_in_part_wakes_the_readers_that_cannot_rule_it_out() {
         let recorder = dependencies.recorder();
         (0..).zip(&queries).for_each(|(reader, query)| drop(recorder.begin(reader).select(&table, query)));
         (5..7).for_each(|reader| _ = recorder.begin(reader).get(&table, &reader));
-        dependencies.wake_for_unknown::<Arc<u32>>(table.term_space(), &5_u32, known, || ());
+        dependencies.wake_key(table.term_space(), &5_u32, || ());
+        dependencies.wake_for_unknown::<Arc<u32>>(table.term_space(), known, || ());
         all_due(&mut dependencies)
     };
     assert_eq!(woken(Some(&[parity(0)])), [0, 2, 4, 5]);

@@ -134,6 +134,12 @@ fn questions() -> impl Strategy<Value = Question> {
 enum Read {
     Key(u8),
     Rows(Question),
+    PartOfKey(u8),
+    PartsOfRows(Question),
+}
+
+fn is_large(value: &u8) -> bool {
+    *value >= 8
 }
 
 #[derive(Clone, Debug)]
@@ -162,7 +168,12 @@ struct Edge {
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let read = prop_oneof![(0..6_u8).prop_map(Read::Key), questions().prop_map(Read::Rows)];
+    let read = prop_oneof![
+        (0..6_u8).prop_map(Read::Key),
+        questions().prop_map(Read::Rows),
+        (0..6_u8).prop_map(Read::PartOfKey),
+        questions().prop_map(Read::PartsOfRows),
+    ];
     let write = (0..2_usize, 0..6_u8, option::of(0..16_u8));
     let run = (0..5_u8, vec((0..2_usize, read), 0..4), prop::bool::weighted(0.8));
     let step = prop_oneof![
@@ -224,11 +235,17 @@ proptest! {
             match step {
                 Step::Write { table, key, value } => {
                     tables[table].table.apply([(tables[table].key(key), value)]);
-                    let sides = Vec::from_iter(rows[table].remove(&key).into_iter().chain(value));
+                    let old = rows[table].remove(&key);
+                    let sides = Vec::from_iter(old.into_iter().chain(value));
+                    let part_differs = |selects: &dyn Fn(&u8) -> bool| {
+                        old.filter(selects).as_ref().map(is_large) != value.filter(selects).as_ref().map(is_large)
+                    };
                     rows[table].extend(value.map(|value| (key, value)));
                     let is_touched = |(of, read): &(usize, Read)| *of == table && match read {
                         Read::Key(wanted) => *wanted == key && !sides.is_empty(),
                         Read::Rows(question) => sides.iter().any(|side| question.holds_for(*side)),
+                        Read::PartOfKey(wanted) => *wanted == key && part_differs(&|_| true),
+                        Read::PartsOfRows(question) => part_differs(&|side| question.holds_for(*side)),
                     };
                     for (reader, edges) in &mut model {
                         for (_, edge) in edges.iter_mut().filter(|(read, edge)| is_touched(read) && !edge.has_woken) {
@@ -270,6 +287,18 @@ proptest! {
                             Read::Rows(question) => {
                                 let selected = run.select(&subject.table, &subject.query(index, question));
                                 prop_assert_eq!(sorted_pairs(selected.iter().map(|(key, value)| (key.0, *value))), question.answer(rows));
+                            }
+                            Read::PartOfKey(key) => {
+                                let part = run.get_part(&subject.table, &subject.key(*key), is_large);
+                                prop_assert_eq!(part, rows.get(key).map(is_large));
+                            }
+                            Read::PartsOfRows(question) => {
+                                let parts = run.select_parts(&subject.table, &subject.query(index, question), is_large);
+                                let selected = rows.iter().filter(|(_, value)| question.holds_for(**value));
+                                prop_assert_eq!(
+                                    BTreeMap::from_iter(parts.into_iter().map(|(key, part)| (key.0, part))),
+                                    selected.map(|(key, value)| (*key, is_large(value))).collect()
+                                );
                             }
                         }
                     }

@@ -135,8 +135,9 @@ fn wake<Input: Watchable>(wakeups: &Wakeups, name: &Arc<str>, cache: TermSpace, 
         Update::Voided(lease) => wakeups.lock().wake_topic(lease, || Cause::new(CauseKind::Recovery, name)),
         Update::Upset(upset) => {
             let cause = || Cause::of_object(CauseKind::Changed, name, &upset.key);
+            wakeups.lock().wake_key(cache, &upset.key, cause);
             for terms in &upset.states {
-                wakeups.lock().wake_for_unknown::<Arc<Input>>(cache, &upset.key, terms.as_deref(), cause);
+                wakeups.lock().wake_for_unknown::<Arc<Input>>(cache, terms.as_deref(), cause);
             }
         }
         _ => {}

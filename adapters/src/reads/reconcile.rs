@@ -65,14 +65,14 @@ impl<K: Watchable> Reads<K> {
     ) -> Result<Option<Arc<Input>>, Error> {
         let key = KeyRef { namespace, name };
         let get = |topic: Topic| {
-            key.candidates().find_map(|key| self.reads.get_under(Some(topic), cache.objects(), &key))
+            key.candidates().find_map(|key| self.reads.get_under(Some(topic), cache.objects(), &key, None))
         };
         let (object, _) = self.read(cache, Some(namespace), get).await?;
         if self.attachment.keeps_graph() {
             let found = object.as_deref().and_then(key_of).unwrap_or(key);
             for key in key.candidates() {
                 let label = (key == found).then(|| label::of_object(cache, key));
-                self.reads.label_key(cache.objects().term_space(), &key, label);
+                self.reads.label_key::<()>(cache.objects().term_space(), &key, None, label);
             }
         }
         cache.check_decodes(key).map(|()| object)

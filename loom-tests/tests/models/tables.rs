@@ -88,6 +88,18 @@ fn a_tracked_query_against_a_write() {
 }
 
 #[test]
+fn a_tracked_part_against_a_write_that_changes_it() {
+    model(|| {
+        let (world, mut owner) = start();
+        world.table.insert(0, 1);
+        owner.collect();
+        loses_no_update_of_one_thread(&world, owner, |world| {
+            world.recorder.begin("app").get_part(&world.table, &0, |value| *value > 5) == Some(true)
+        });
+    });
+}
+
+#[test]
 fn a_query_that_installs_its_index_against_a_write() {
     model(|| {
         let (world, owner) = start();
