@@ -53,7 +53,7 @@ pub use observe::{Cause, CauseKind, Causes, DependencyGraph, GraphInput, Health,
 pub use on_demand::{OnDemandBuilder, OnDemandCache};
 #[cfg(feature = "packed")]
 pub use packed::Packed;
-pub use query::{Index, Query};
+pub use query::{Index, Query, SelectorIndex};
 pub use reads::{Reads, Tracker};
 pub use storeless::{DynamicWatches, News, Sighting, deduplicate};
 pub use watch::WatchId;

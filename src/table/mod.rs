@@ -4,6 +4,7 @@ mod edit;
 mod index;
 mod part;
 mod query;
+mod reverse;
 mod row;
 mod snapshot;
 mod staged;
@@ -13,6 +14,8 @@ pub use index::Index;
 #[doc(hidden)]
 pub use part::Part;
 pub use query::Query;
+#[doc(hidden)]
+pub use reverse::ReverseIndex;
 pub use row::RowChange;
 pub use snapshot::{TableIntoIter, TableIter, TableSnapshot};
 #[doc(hidden)]
@@ -186,6 +189,18 @@ where
     {
         let index = Index::new(keys_of);
         self.install(&index.indexer);
+        index
+    }
+
+    /// Indexes every row by what it needs: lists of facts, of each of which one must hold. `None` is never satisfied.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn add_reverse_index(
+        &self,
+        needs_of: impl Fn(&V) -> Option<Vec<Vec<Term>>> + Send + Sync + 'static,
+    ) -> ReverseIndex<V> {
+        let index = ReverseIndex::new(needs_of);
+        self.install(&index.0);
         index
     }
 

@@ -29,7 +29,7 @@ pub(crate) struct Lookup<V> {
     pub(super) index: Option<(Indexer<V>, Arc<Test<V>>)>,
 }
 
-type Test<V> = dyn Fn(&V) -> bool + Send + Sync;
+pub(super) type Test<V> = dyn Fn(&V) -> bool + Send + Sync;
 
 impl<V> Lookup<V> {
     pub(crate) fn is_built_in(&self) -> bool {

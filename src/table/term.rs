@@ -23,6 +23,10 @@ impl Term {
         Self(self.0 | UNPOSTED)
     }
 
+    pub(super) fn bucket(self, buckets: usize) -> usize {
+        (self.0 >> 32) as usize % buckets
+    }
+
     pub(crate) fn is_posted(self) -> bool {
         self.0 & UNPOSTED == 0
     }

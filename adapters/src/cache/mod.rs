@@ -29,12 +29,12 @@ use crate::{
     error::{Error, ErrorKind},
     object::Watchable,
     observe::{Health, Stats},
-    query::{Index, Query},
+    query::{Index, Query, SelectorIndex},
     watch::{Coverage, Status, Watches},
 };
 use futures::{Stream, StreamExt, channel::oneshot, future::ready};
 use intake::Command;
-use kube::Api;
+use kube::{Api, core::Selector};
 use kube_lockfree_core::ledger::{KeyRef, ObjectKey};
 use kube_runtime::{reflector::Store, watcher};
 use std::{
@@ -155,6 +155,30 @@ impl<K: Watchable> Cache<K> {
         Keys: IntoIterator<Item: Hash + Eq + Send + Sync + 'static>,
     {
         Index { index: self.objects().add_index(move |object| keys_of(object)), unreadable: None }
+    }
+
+    /// Indexes every object by its label selector, to answer "which of them select these labels?".
+    ///
+    /// `None` selects nothing, and an empty selector everything. Otherwise it is as [`Cache::add_index`].
+    ///
+    /// ```
+    /// # use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
+    /// # use kube::ResourceExt;
+    /// # use kube_lockfree::{Cache, Query};
+    /// # fn index(budgets: Cache<PodDisruptionBudget>, pod: Pod) {
+    /// let by_selector = budgets.add_selector_index(|budget| budget.spec.as_ref()?.selector.clone()?.try_into().ok());
+    /// let of_pod = budgets.list(&Query::all().in_namespace("prod").selecting(&by_selector, pod.labels()));
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    /// As for [`Cache::add_index`].
+    #[must_use = "an index can only be queried through its handle"]
+    pub fn add_selector_index(
+        &self,
+        selector_of: impl Fn(&K) -> Option<Selector> + Send + Sync + 'static,
+    ) -> SelectorIndex<K> {
+        SelectorIndex::add_to(self.objects(), selector_of)
     }
 
     /// A handle to the same cache whose controllers, triggers and subscriptions ignore the updates

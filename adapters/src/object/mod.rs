@@ -14,7 +14,7 @@ pub use kind::restore_kind;
 pub(crate) use kind::scope_of;
 pub(crate) use raw::Raw;
 pub(crate) use stored::{Fingerprint, Stored};
-pub(crate) use terms::{Fact, built_in_terms};
+pub(crate) use terms::{Fact, built_in_terms, label_terms};
 #[cfg(feature = "packed")]
 pub(crate) use text::Text;
 

@@ -2,6 +2,7 @@
 
 use kube::core::ObjectMeta;
 use kube_lockfree_core::table::{Term, TermSpace};
+use std::collections::BTreeMap;
 
 #[derive(Hash)]
 pub(crate) enum Fact<'a> {
@@ -23,8 +24,11 @@ impl Fact<'_> {
 
 pub(crate) fn built_in_terms(meta: &ObjectMeta) -> impl Iterator<Item = Term> {
     let namespace = Fact::Namespace(meta.namespace.as_deref().unwrap_or_default());
-    let labels =
-        meta.labels.iter().flatten().flat_map(|(key, value)| [Fact::Label(key, value), Fact::HasLabel(key)]);
+    let labels = meta.labels.iter().flat_map(label_terms);
     let owners = meta.owner_references.iter().flatten().map(|owner| Fact::OwnedBy(&owner.uid));
-    [namespace].into_iter().chain(labels).chain(owners).map(Fact::term)
+    [namespace].into_iter().chain(owners).map(Fact::term).chain(labels)
+}
+
+pub(crate) fn label_terms(labels: &BTreeMap<String, String>) -> impl Iterator<Item = Term> {
+    labels.iter().flat_map(|(key, value)| [Fact::Label(key, value), Fact::HasLabel(key)]).map(Fact::term)
 }

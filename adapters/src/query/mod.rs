@@ -1,12 +1,15 @@
 //! Which objects to list.
 
 mod condition;
+mod selector;
+
+pub use selector::SelectorIndex;
 
 use crate::{error::Error, object::Undecodable};
 use condition::Condition;
 use kube::{Resource, core::Selector};
 use kube_lockfree_core::table;
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{collections::BTreeMap, fmt, hash::Hash, sync::Arc};
 
 /// A secondary index, from [`Cache::add_index`](crate::Cache::add_index). Look keys up with [`Query::indexed`].
 pub struct Index<K, Key> {
@@ -89,6 +92,14 @@ impl<K> Query<K> {
     {
         let unreadable = self.unreadable.or_else(|| index.unreadable.clone());
         Self { lookups: self.lookups.indexed(&index.index, key), unreadable, is_indexed: true, ..self }
+    }
+
+    /// Only those whose own selector, in `index`, matches `labels`.
+    pub fn selecting(self, index: &SelectorIndex<K>, labels: &BTreeMap<String, String>) -> Self
+    where
+        K: Send + Sync + 'static,
+    {
+        Self { lookups: index.narrow(self.lookups, labels), is_indexed: true, ..self }
     }
 
     /// Makes a [tracked list](crate::Reads::list) leave out the objects that do not deserialize, and not fail.

@@ -8,6 +8,7 @@ mod graph;
 mod observability;
 mod overlap;
 mod queries;
+mod selectors;
 mod store;
 mod storeless;
 #[path = "../support/mod.rs"]
