@@ -39,6 +39,8 @@
 #[doc(hidden)]
 pub mod demand;
 pub mod dependency;
+#[doc(hidden)]
+pub mod derived;
 mod feed;
 mod hash;
 #[doc(hidden)]
@@ -61,6 +63,8 @@ mod version;
 pub use equivalent::Equivalent;
 pub use feed::{Feed, FeedEvent, Subscription};
 pub use hash::{DefaultHashBuilder, DefaultHasher};
+#[doc(inline)]
+pub use ledger::{KeyRef, ObjectKey};
 pub use map::{Batch, Change, MapSnapshot, SnapshotMap};
 pub use ref_index::{RefBatch, RefIndex, RefSnapshot};
 pub use set::{SetChange, SetSnapshot, SnapshotSet};

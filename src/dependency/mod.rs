@@ -280,6 +280,12 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
         self.drop_edges(reader, |_| true);
     }
 
+    /// As [`Reads::finish`], for a reader that runs on the owner's thread.
+    pub(crate) fn finish(&mut self, reader: &R) {
+        self.take_in();
+        self.drop_edges(reader, |edge| edge.is_unread);
+    }
+
     /// Takes the records in, and has `owner` woken when there are many again.
     #[doc(hidden)]
     pub fn keep_up(&mut self, owner: &Waker) {

@@ -2,12 +2,13 @@
 
 use crate::Equivalent;
 use std::{
+    cmp::Ordering,
     fmt,
     hash::{Hash, Hasher},
 };
 use triomphe::ThinArc;
 
-/// A borrowed namespace and name.
+/// A borrowed namespace and name, with which to look an [`ObjectKey`] up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeyRef<'a> {
     /// Empty for a cluster-scoped object.
@@ -17,7 +18,14 @@ pub struct KeyRef<'a> {
 }
 
 impl<'a> KeyRef<'a> {
+    /// `namespace` is empty for a cluster-scoped object.
+    #[must_use]
+    pub fn new(namespace: &'a str, name: &'a str) -> Self {
+        Self { namespace, name }
+    }
+
     /// Where to look when this key misses, in case the kind is cluster-scoped.
+    #[doc(hidden)]
     #[inline]
     #[must_use]
     pub fn without_namespace(self) -> Option<Self> {
@@ -25,6 +33,7 @@ impl<'a> KeyRef<'a> {
     }
 
     /// This key, and then [the one without a namespace](Self::without_namespace).
+    #[doc(hidden)]
     pub fn candidates(self) -> impl Iterator<Item = Self> {
         [self].into_iter().chain(self.without_namespace())
     }
@@ -49,13 +58,20 @@ impl fmt::Display for KeyRef<'_> {
     }
 }
 
-/// An owned [`KeyRef`] behind one thin pointer, as every table and index holds one for each object.
+/// An object's namespace and name, cheap to clone. It sorts by namespace first, and displays as `NAMESPACE/NAME`.
+// One thin pointer, as every table and index holds one for each object.
 #[derive(Clone, Eq)]
 pub struct ObjectKey(ThinArc<NamespaceLen, u8>);
 
 type NamespaceLen = usize;
 
 impl ObjectKey {
+    /// `namespace` is empty for a cluster-scoped object.
+    #[must_use]
+    pub fn new(namespace: &str, name: &str) -> Self {
+        KeyRef { namespace, name }.into()
+    }
+
     /// The namespace and name.
     #[must_use]
     pub fn as_key_ref(&self) -> KeyRef<'_> {
@@ -86,6 +102,20 @@ impl PartialEq for ObjectKey {
     }
 }
 
+impl Ord for ObjectKey {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.bytes().cmp(&other.bytes())
+    }
+}
+
+impl PartialOrd for ObjectKey {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl Hash for ObjectKey {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -100,8 +130,14 @@ impl Equivalent<ObjectKey> for KeyRef<'_> {
     }
 }
 
-impl fmt::Debug for ObjectKey {
+impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.as_key_ref(), f)
+    }
+}
+
+impl fmt::Debug for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }

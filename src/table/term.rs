@@ -32,9 +32,9 @@ impl Term {
     }
 }
 
-/// Keeps the terms of one index or table apart from those of every other.
+/// Keeps the terms of one index or table apart from those of every other. A later one is greater.
 #[doc(hidden)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TermSpace(u64);
 
 impl TermSpace {

@@ -3,6 +3,7 @@
 
 mod batches;
 mod demand;
+mod derivations;
 mod ledgers;
 mod linearizability;
 mod properties;
