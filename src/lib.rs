@@ -40,7 +40,7 @@
 pub mod demand;
 pub mod dependency;
 #[doc(hidden)]
-pub mod derived;
+pub mod derivation;
 mod feed;
 mod hash;
 #[doc(hidden)]

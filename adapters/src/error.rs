@@ -3,7 +3,7 @@
 use crate::redact;
 use kube_lockfree_core::ledger::{KeyRef, ObjectKey};
 use kube_runtime::watcher;
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 /// What went wrong, and in which watch or cache. It never holds an object's contents.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,7 +34,7 @@ pub enum ErrorKind {
     /// The server cannot be reached, or failed in another way. The watch retries.
     Unavailable,
     /// The cache has stopped for good: its stream ended, a transform or index function panicked, or its
-    /// runtime shut down.
+    /// runtime shut down. A derived collection also stops if its function panics, or one of its inputs stops.
     Stopped,
     /// The cache did not become ready, or catch up with a write, in time.
     TimedOut,
@@ -48,9 +48,35 @@ pub enum ErrorKind {
     Stale,
     /// A set of [`Caches`](crate::Caches) has that kind already, so it cannot be configured.
     AlreadyInSet,
+    /// The function of a [derived collection](crate::Derived) returned [`Error::failed`].
+    Failed,
+    /// Several rows of a derived collection claim one key.
+    Conflict,
+    /// The function of a derived collection read an input that has yet to list. It runs again when that has.
+    Unlisted,
+    /// The function of a derived collection read that collection itself, or one that was made after it.
+    Cycle,
 }
 
 impl Error {
+    /// For the function of a [derived collection](crate::Derived) that can make nothing of its row.
+    ///
+    /// `reason` is logged and shown in health, so keep secrets out of it.
+    pub fn failed(reason: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Failed, &"its function".into(), reason.to_string().escape_debug().to_string())
+    }
+
+    /// This error, as one of a derived collection's source row. A row with no `object` has no name to show.
+    pub(crate) fn of_row(&self, origin: &Arc<str>, object: Option<&ObjectKey>) -> Self {
+        let message = format!("{} is not current: {self}", row_name(object));
+        Self { object: object.cloned(), ..Self::new(self.kind, origin, message) }
+    }
+
+    pub(crate) fn conflict(origin: &Arc<str>, winner: Option<&ObjectKey>, loser: Option<&ObjectKey>) -> Self {
+        let message = format!("{} claims a key that goes to {}", row_name(loser), row_name(winner));
+        Self { object: loser.cloned(), ..Self::new(ErrorKind::Conflict, origin, message) }
+    }
+
     pub(crate) fn new(kind: ErrorKind, origin: &Arc<str>, message: impl Into<Arc<str>>) -> Self {
         Self { kind, origin: Arc::clone(origin), message: message.into(), object: None }
     }
@@ -109,13 +135,14 @@ impl Error {
         self.kind
     }
 
-    /// The name of the watch or cache that failed, such as `Secret in namespace prod`.
+    /// The name of the watch, cache or derived collection that failed, such as `Secret in namespace prod`.
     #[must_use]
     pub fn origin(&self) -> &str {
         &self.origin
     }
 
     /// The namespace and name of the object that does not deserialize or cannot be fetched, if that is what went wrong.
+    /// For a derived collection, those of the source row that failed or lost a conflict.
     #[must_use]
     pub fn object(&self) -> Option<(&str, &str)> {
         self.object.as_ref().map(ObjectKey::as_key_ref).map(|key| (key.namespace, key.name))
@@ -126,6 +153,10 @@ impl Error {
         use ErrorKind::{Forbidden, NotFound, Rejected, Undecodable, WrongKind};
         matches!(self.kind, Forbidden | NotFound | Rejected | Undecodable | WrongKind)
     }
+}
+
+fn row_name(object: Option<&ObjectKey>) -> String {
+    object.map_or_else(|| "a row".into(), |key| format!("the row of {:?}", key.to_string()))
 }
 
 fn from_status(status: &kube::core::Status) -> (ErrorKind, String) {

@@ -8,6 +8,7 @@
 //! | run a kube-runtime `Controller` on it | [`Cache::controller`] |
 //! | be reconciled again when something that you read changes | [`Tracker`] |
 //! | list by namespace, label, owner or your own index | [`Query`], [`Cache::add_index`] |
+//! | keep a view or a join of caches current, and serve it | [`Derived`] |
 //! | hold less: compressed objects, or only those that are read | `Packed`, [`OnDemandCache`] |
 //! | read your own writes | [`Cache::wait_for_write`] |
 //! | follow kinds chosen at run time, without storing them | [`DynamicWatches`], [`deduplicate`] |
@@ -25,7 +26,9 @@
 
 mod cache;
 mod caches;
+mod collection;
 mod controller;
+mod derived;
 mod error;
 mod object;
 mod observe;
@@ -45,7 +48,9 @@ pub use cache::{
     strip_managed_fields,
 };
 pub use caches::Caches;
+pub use collection::{Collection, RowKey, Rows};
 pub use controller::ControllerBuilder;
+pub use derived::{Derived, DerivedEvent, Inputs};
 pub use error::{Error, ErrorKind};
 pub use kube_lockfree_core::*;
 pub use object::{Watchable, restore_kind};

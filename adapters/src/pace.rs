@@ -4,7 +4,12 @@ use futures::{
     Stream, StreamExt,
     stream::{self, FuturesUnordered},
 };
-use std::task::Poll;
+use kube_lockfree_core::table::{self, RowChange, Staged, Table};
+use std::{
+    hash::Hash,
+    task::Poll,
+    time::{Duration, Instant},
+};
 use tokio::{
     runtime::Handle,
     task::{self, coop},
@@ -42,6 +47,24 @@ pub(crate) fn discard(garbage: impl Send + 'static, objects: usize) {
     }
 }
 
+/// Makes `writes` as one commit, and pauses while it prepares a large one.
+pub(crate) async fn apply_in_slices<K, V, C>(table: &Table<K, V, C>, writes: Vec<(K, Option<V>)>)
+where
+    K: Hash + Eq + Clone + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    C: From<RowChange<K, V>> + Send + Sync + 'static,
+{
+    let count = writes.len();
+    if count <= table::SLICE {
+        return table.apply(writes);
+    }
+    let mut staged = Staged::new(table, writes);
+    while !staged.advance(table) {
+        pause().await;
+    }
+    discard(staged, count);
+}
+
 /// Counts the objects that a loop handles, and pauses after each slice.
 #[derive(Default)]
 pub(crate) struct Pace(usize);
@@ -51,6 +74,29 @@ impl Pace {
         self.0 += 1;
         if self.0.is_multiple_of(SLICE) {
             pause().await;
+        }
+    }
+}
+
+/// How long work of unknown cost, such as a caller's function, goes on between two pauses.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+
+/// As [`Pace`], but by the real clock, which runs even where Tokio's is paused.
+pub(crate) struct TimeSlice(Instant);
+
+impl TimeSlice {
+    pub(crate) fn start() -> Self {
+        Self(Instant::now() + TIME_SLICE)
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        Instant::now() >= self.0
+    }
+
+    pub(crate) async fn step(&mut self) {
+        if self.is_over() {
+            pause().await;
+            *self = Self::start();
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::properties::seeded;
 use kube_lockfree_core::{
     FeedEvent,
-    derived::{Derivation, Outcome},
+    derivation::{Derivation, Outcome},
     table::Table,
 };
 use proptest::{collection::vec, option, prelude::*};

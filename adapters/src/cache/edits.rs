@@ -8,12 +8,11 @@ use super::{
 use crate::{
     error::Error,
     object::{Stored, Undecodable, Watchable, built_in_terms},
-    pace::{discard, pause},
+    pace::apply_in_slices,
 };
 use kube_lockfree_core::{
     Observation,
     ledger::{ObjectKey, Sink},
-    table::{SLICE, Staged},
 };
 use std::{collections::HashMap, mem, sync::Arc};
 
@@ -51,7 +50,7 @@ impl<K: Watchable> Edits<K> {
         mark(true);
         if !self.rows.is_empty() {
             tracing::trace!(source, edits = self.rows.len(), "commit");
-            publish(&self.objects, mem::take(&mut self.rows)).await;
+            apply_in_slices(&self.objects, mem::take(&mut self.rows)).await;
         }
         mark(false);
         for (key, state) in upsets {
@@ -74,18 +73,6 @@ impl<K: Watchable> Edits<K> {
     fn hide_from_hook(&mut self, key: &ObjectKey) {
         self.active_hook().into_iter().for_each(|hook| hook.hide(key.as_key_ref()));
     }
-}
-
-async fn publish<K: Watchable>(objects: &Objects<K>, rows: Vec<(ObjectKey, Option<Arc<K>>)>) {
-    let count = rows.len();
-    if count <= SLICE {
-        return objects.apply(rows);
-    }
-    let mut staged = Staged::new(objects, rows);
-    while !staged.advance(objects) {
-        pause().await;
-    }
-    discard(staged, count);
 }
 
 impl<K: Watchable> Sink<Stored<K>> for Edits<K> {

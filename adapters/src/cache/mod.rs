@@ -22,8 +22,8 @@ use snapshot::find;
 pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
 pub(crate) use transform::Transforms;
 pub use transform::strip_managed_fields;
-pub(crate) use undecodable::find_selectable;
-pub(crate) use update::{Objects, Update, cause_of};
+pub(crate) use undecodable::{Undecodables, Upset, find_selectable, health_of};
+pub(crate) use update::{Objects, RowUpdate, Update, cause_of, object_named_by};
 
 use crate::{
     error::{Error, ErrorKind},
@@ -43,7 +43,6 @@ use std::{
     iter,
     sync::{Arc, OnceLock},
 };
-use undecodable::Undecodables;
 use update::{updates, with_sizes};
 
 /// The objects of one kind, kept current by one or more watches and read without a lock.
@@ -192,10 +191,7 @@ impl<K: Watchable> Cache<K> {
     /// Whether the cache can be trusted now, and if not, why.
     #[must_use]
     pub fn health(&self) -> Health {
-        let undecodables = self.undecodables().snapshot();
-        let of_fetches = self.status().fetching.get().map(|fetching| fetching.errors()).unwrap_or_default();
-        let errors = undecodables.iter().map(|(_, object)| &object.error).chain(of_fetches.values());
-        self.coverage().health().with_errors_of_objects(errors)
+        health_of(self.status(), self.undecodables())
     }
 
     /// An error for each object that does not deserialize now, in no particular order.
@@ -224,7 +220,7 @@ impl<K: Watchable> Cache<K> {
             .map(|(key, _)| key)
     }
 
-    pub(crate) fn undecodables(&self) -> &Undecodables {
+    pub(crate) fn undecodables(&self) -> &Arc<Undecodables> {
         &self.handle.undecodables
     }
 
@@ -253,12 +249,12 @@ impl<K: Watchable> Cache<K> {
     }
 
     /// Every update from now on. The stream does not keep the cache running.
-    pub(crate) fn updates(&self) -> impl Stream<Item = Update<K>> + Send + use<K> {
+    pub(crate) fn updates(&self) -> impl Stream<Item = Update<K>> + Send + Unpin + use<K> {
         updates(self.objects(), self.handle.lag_limit, Arc::clone(self.status()))
     }
 
     /// The updates from now on that pass this handle's filter. The stream keeps the cache running.
-    pub(crate) fn filtered_updates(&self) -> impl Stream<Item = Update<K>> + Send + use<K> {
+    pub(crate) fn filtered_updates(&self) -> impl Stream<Item = Update<K>> + Send + Unpin + use<K> {
         let cache = self.clone();
         self.updates().filter(move |update| ready(cache.passes(update)))
     }

@@ -3,8 +3,10 @@
 //! They have a table of their own. The main one keeps their last good state, for untracked reads.
 
 use crate::{
-    object::{Fact, Undecodable, built_in_terms},
+    object::{Fact, Undecodable, Watchable, built_in_terms},
+    observe::Health,
     query::Query,
+    watch::Status,
 };
 use kube_lockfree_core::{
     ledger::ObjectKey,
@@ -28,6 +30,14 @@ pub(super) fn new_table() -> Undecodables {
     })
 }
 
+/// The health of a cache's watches, with the objects that it cannot show.
+pub(crate) fn health_of<K: Watchable>(status: &Status<K>, undecodables: &Undecodables) -> Health {
+    let undecodables = undecodables.snapshot();
+    let of_fetches = status.fetching.get().map(|fetching| fetching.errors()).unwrap_or_default();
+    let errors = undecodables.iter().map(|(_, object)| &object.error).chain(of_fetches.values());
+    status.coverage.health().with_errors_of_objects(errors)
+}
+
 /// One that `query` may select. An index function needs the object, so an index rules none out.
 pub(crate) fn find_selectable<'a, K>(
     undecodables: &'a TableSnapshot<ObjectKey, Arc<Undecodable>>,
@@ -43,9 +53,9 @@ pub(crate) fn find_selectable<'a, K>(
     found.find(|(key, object)| is_wanted(key) && query.may_admit(object)).map(|(_, object)| object)
 }
 
-/// An object turned bad, changed while it was bad, or is bad no longer.
-pub(crate) struct Upset {
-    pub(crate) key: ObjectKey,
-    /// The built-in terms, where they are known, of its bad states and of its last good one.
+/// An object turned bad, changed while it was bad, or is bad no longer. Of a derived row, it is the doubt that changed.
+pub(crate) struct Upset<Key> {
+    pub(crate) key: Key,
+    /// The built-in terms, where they are known, of an object's bad states and of its last good one.
     pub(crate) states: Vec<Option<Vec<Term>>>,
 }

@@ -13,7 +13,7 @@ use kube_lockfree_core::{
     ledger::ObjectKey,
     table::{RowChange, Table, TableSnapshot, Term},
 };
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 pub(crate) type Objects<K> = Table<ObjectKey, Arc<K>, Update<K>>;
 pub(crate) type Contents<K> = TableSnapshot<ObjectKey, Arc<K>>;
@@ -21,21 +21,29 @@ pub(crate) type Contents<K> = TableSnapshot<ObjectKey, Arc<K>>;
 /// An addition, an update or a deletion. Both sides of an update have the same UID.
 pub(crate) type Changed<K> = RowChange<ObjectKey, Arc<K>>;
 
-pub(crate) fn cause_of<K>(changed: &Changed<K>, cache: &Arc<str>) -> Cause {
+/// `key`, if it is an object's. Any other key may come from an object's contents, and so is never shown.
+pub(crate) fn object_named_by(key: &impl Any) -> Option<&ObjectKey> {
+    (key as &dyn Any).downcast_ref()
+}
+
+pub(crate) fn cause_of<Key: 'static, Row>(changed: &RowChange<Key, Row>, origin: &Arc<str>) -> Cause {
     let kind = match (changed.old_value(), changed.new_value()) {
         (None, _) => CauseKind::Added,
         (_, None) => CauseKind::Deleted,
         _ => CauseKind::Changed,
     };
-    Cause::of_object(kind, cache, changed.key())
+    Cause::of_object(kind, origin, object_named_by(changed.key()))
 }
 
+pub(crate) type Update<K> = RowUpdate<ObjectKey, Arc<K>>;
+
+/// What a cache, or any other collection, tells those who follow it.
 #[derive(Clone)]
-pub(crate) enum Update<K> {
-    Initial(Contents<K>),
-    Resync(Contents<K>),
-    Changed(Changed<K>),
-    Upset(Arc<Upset>),
+pub(crate) enum RowUpdate<Key, Row> {
+    Initial(TableSnapshot<Key, Row>),
+    Resync(TableSnapshot<Key, Row>),
+    Changed(RowChange<Key, Row>),
+    Upset(Arc<Upset<Key>>),
     Notice(Notice),
     /// From the on-demand cache whose metadata this is: the holders of this lease must read again.
     Voided(Term),
@@ -43,9 +51,19 @@ pub(crate) enum Update<K> {
     Stopped(Error),
 }
 
-impl<K> From<Changed<K>> for Update<K> {
-    fn from(changed: Changed<K>) -> Self {
+impl<Key, Row> From<RowChange<Key, Row>> for RowUpdate<Key, Row> {
+    fn from(changed: RowChange<Key, Row>) -> Self {
         Self::Changed(changed)
+    }
+}
+
+impl<Key, Row, C: Into<Self>> From<FeedEvent<TableSnapshot<Key, Row>, C>> for RowUpdate<Key, Row> {
+    fn from(event: FeedEvent<TableSnapshot<Key, Row>, C>) -> Self {
+        match event {
+            FeedEvent::Initial(contents) => Self::Initial(contents),
+            FeedEvent::Resync(contents) => Self::Resync(contents),
+            FeedEvent::Change(update) => update.into(),
+        }
     }
 }
 
@@ -54,12 +72,8 @@ pub(super) fn updates<K: Watchable>(
     objects: &Objects<K>,
     lag_limit: usize,
     status: Arc<Status<K>>,
-) -> impl Stream<Item = Update<K>> + Send + use<K> {
-    let updates = objects.subscribe_with_limit(lag_limit).map(|event| match event {
-        FeedEvent::Initial(contents) => Update::Initial(contents),
-        FeedEvent::Resync(contents) => Update::Resync(contents),
-        FeedEvent::Change(update) => update,
-    });
+) -> impl Stream<Item = Update<K>> + Send + Unpin + use<K> {
+    let updates = objects.subscribe_with_limit(lag_limit).map(Update::from);
     let reason = stream::iter([status]).filter_map(|status| match status.coverage.health() {
         Health::Stopped(error) => ready(Some(Update::Stopped(error))),
         _ => ready(None),

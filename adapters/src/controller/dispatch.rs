@@ -165,7 +165,7 @@ fn own_triggers<K: Watchable>(owners: &Cache<K>, wakeups: &Arc<Wakeups>) -> [Tri
             doubt.unbounded_send(wakeups.unclaimed.objects()).ok();
         }
         let request = |key: &ObjectKey| {
-            wakeups.request([key.clone()], &Cause::of_object(CauseKind::OwnChange, source, key))
+            wakeups.request([key.clone()], &Cause::of_object(CauseKind::OwnChange, source, Some(key)))
         };
         match update {
             Update::Initial(_) => wakeups.wake_all(source, CauseKind::Start),

@@ -7,7 +7,8 @@ mod store;
 pub(crate) use dispatch::Dispatcher;
 
 use crate::{
-    cache::{Cache, Update, cause_of},
+    cache::{Cache, RowUpdate, cause_of},
+    collection::{self, Collection, Followed, Probe, Rows},
     error::Error,
     object::Watchable,
     observe::{Cause, CauseKind},
@@ -23,7 +24,7 @@ use kube_lockfree_core::{
     ledger::{KeyRef, ObjectKey},
 };
 use kube_runtime::{Controller, reflector::ObjectRef};
-use std::{fmt, sync::Arc, time::Duration};
+use std::{borrow::Borrow, fmt, sync::Arc, time::Duration};
 
 /// How often a controller that is held back says so.
 const REMINDER_PERIOD: Duration = Duration::from_secs(30);
@@ -106,7 +107,7 @@ impl<K: Watchable> ControllerBuilder<K> {
     pub fn owns<Child: Watchable>(self, children: &Cache<Child>) -> Self {
         let dyntype = self.cache.dyntype();
         let (group, kind) = (K::group(dyntype).into_owned(), K::kind(dyntype).into_owned());
-        self.input(children, move |child| {
+        self.input(children, move |_, child| {
             let namespace = child.meta().namespace.as_deref().unwrap_or_default();
             // An owner reference may name another version of the same kind.
             let owners = child.meta().owner_references.iter().flatten().filter(|owner| {
@@ -129,14 +130,29 @@ impl<K: Watchable> ControllerBuilder<K> {
         Other: Watchable,
         Refs: IntoIterator<Item = ObjectRef<K>>,
     {
-        self.input(others, move |other| {
+        self.input(others, move |_, other| {
             mapper(other).into_iter().map(|reference| key_named_by(&reference)).collect()
+        })
+    }
+
+    /// As [`ControllerBuilder::watches`], for the rows of a [derived collection](crate::Derived) or a table.
+    pub fn watches_rows<C, Refs>(
+        self,
+        rows: &C,
+        mapper: impl Fn(&C::Key, &C::Value) -> Refs + Send + 'static,
+    ) -> Self
+    where
+        C: Rows,
+        Refs: IntoIterator<Item = ObjectRef<K>>,
+    {
+        self.input(rows, move |key, value| {
+            mapper(key, value).into_iter().map(|reference| key_named_by(&reference)).collect()
         })
     }
 
     /// Holds reconciles back until `cache` is ready, for one that they read but do not follow.
     pub fn waits_for<Other: Watchable>(self, cache: &Cache<Other>) -> Self {
-        self.input(cache, |_| Vec::new())
+        self.input(cache, |_, _| Vec::new())
     }
 
     /// Reconciles the objects that `source` names. Its errors are logged, and its end stops nothing else.
@@ -172,58 +188,64 @@ impl<K: Watchable> ControllerBuilder<K> {
         when_ready: impl Future<Output = Result<(), Error>>,
     ) -> Result<Dispatcher<K>, Error> {
         let Self { cache, inputs, tracked, .. } = self;
-        let (inputs, ()) = try_join(try_join_all(inputs), wait_until_ready(cache.name(), &cache)).await?;
+        let (inputs, ()) =
+            try_join(try_join_all(inputs), wait_until_ready(cache.name(), cache.probe())).await?;
         when_ready.await?;
         Ok(Dispatcher::new(cache, inputs, tracked))
     }
 
-    fn input<Input: Watchable>(
+    fn input<C: Collection>(
         mut self,
-        cache: &Cache<Input>,
-        concerned_by: impl Fn(&Input) -> Vec<ObjectKey> + Send + 'static,
+        input: &C,
+        concerned_by: impl Fn(&C::Key, &C::Value) -> Vec<ObjectKey> + Send + 'static,
     ) -> Self {
-        let (cache, controller) = (cache.clone(), Arc::clone(self.cache.name()));
+        let (input, controller) = (input.clone(), Arc::clone(self.cache.name()));
         let wakeups = Arc::clone(self.tracked.wakeups());
         let open = async move {
-            wait_until_ready(&controller, &cache).await?;
+            wait_until_ready(&controller, input.probe()).await?;
             // The initial state needs no trigger: every object is reconciled after it is taken.
-            Ok(wakeups.follow(cache.name(), cache.filtered_updates(), move |wakeups, source, update| {
-                match update {
-                    Update::Changed(changed) => {
-                        let sides = changed.old_value().into_iter().chain(changed.new_value());
-                        // Both sides mostly name the same objects, and a change must count once.
-                        let mut concerned = Vec::from_iter(sides.map(|side| concerned_by(side)));
-                        concerned.dedup();
-                        wakeups.request(concerned.concat(), &cause_of(&changed, source));
+            Ok(wakeups.follow(
+                input.probe().name(),
+                input.filtered_updates(),
+                move |wakeups, source, update| {
+                    match update {
+                        RowUpdate::Changed(changed) => {
+                            let sides = changed.old_value().into_iter().chain(changed.new_value());
+                            // Both sides mostly name the same objects, and a change must count once.
+                            let mut concerned =
+                                Vec::from_iter(sides.map(|side| concerned_by(changed.key(), side.borrow())));
+                            concerned.dedup();
+                            wakeups.request(concerned.concat(), &cause_of(&changed, source));
+                        }
+                        // Any object may now be able to make children of this kind, or no longer.
+                        RowUpdate::Notice(Notice::Outdated(
+                            _,
+                            kind @ (CauseKind::Installed | CauseKind::Uninstalled),
+                        )) => {
+                            wakeups.wake_all(source, kind);
+                        }
+                        _ => {}
                     }
-                    // Any object may now be able to make children of this kind, or no longer.
-                    Update::Notice(Notice::Outdated(
-                        _,
-                        kind @ (CauseKind::Installed | CauseKind::Uninstalled),
-                    )) => {
-                        wakeups.wake_all(source, kind);
-                    }
-                    _ => {}
-                }
-            }))
+                },
+            ))
         };
         self.inputs.push(open.boxed());
         self
     }
 }
 
-async fn wait_until_ready<K: Watchable>(controller: &str, cache: &Cache<K>) -> Result<(), Error> {
+async fn wait_until_ready(controller: &str, input: Arc<dyn Probe>) -> Result<(), Error> {
     loop {
-        if let Ok(outcome) = tokio::time::timeout(REMINDER_PERIOD, cache.ready()).await {
+        if let Ok(outcome) = tokio::time::timeout(REMINDER_PERIOD, input.ready()).await {
             return outcome;
         }
-        let health = cache.health();
+        let health = collection::health(Arc::clone(&input));
         let reason = if health.errors().is_empty() {
             "its first list is not complete".into()
         } else {
             health.to_string()
         };
-        tracing::warn!(source = controller, waits_for = %cache, reason, "the controller is held back");
+        tracing::warn!(source = controller, waits_for = %input.name(), reason, "the controller is held back");
     }
 }
 

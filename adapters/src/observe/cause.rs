@@ -44,8 +44,8 @@ impl Cause {
         Self { kind, object: None, origin: Arc::clone(origin) }
     }
 
-    pub(crate) fn of_object(kind: CauseKind, origin: &Arc<str>, object: &ObjectKey) -> Self {
-        Self { object: Some(object.clone()), ..Self::new(kind, origin) }
+    pub(crate) fn of_object(kind: CauseKind, origin: &Arc<str>, object: Option<&ObjectKey>) -> Self {
+        Self { object: object.cloned(), ..Self::new(kind, origin) }
     }
 
     /// What happened.
@@ -54,13 +54,14 @@ impl Cause {
         self.kind
     }
 
-    /// The name of the cache or source.
+    /// The name of the cache, derived collection or source.
     #[must_use]
     pub fn origin(&self) -> &str {
         &self.origin
     }
 
-    /// The namespace and name of the object that was added, changed or deleted.
+    /// The namespace and name of the object that was added, changed or deleted, or of such a row if an
+    /// [`ObjectKey`] is its key.
     #[must_use]
     pub fn object(&self) -> Option<(&str, &str)> {
         self.object.as_ref().map(ObjectKey::as_key_ref).map(|key| (key.namespace, key.name))

@@ -40,6 +40,11 @@ impl<K: Send + Sync + 'static> SelectorIndex<K> {
         Self { index, selector_of }
     }
 
+    /// For a [derived collection](crate::Derived::add_selector_index): the rows whose selectors match `labels`.
+    pub fn selecting(&self, labels: &BTreeMap<String, String>) -> table::Query<Arc<K>> {
+        self.narrow(table::Query::all(), labels)
+    }
+
     /// Narrows `query` to the rows whose selectors match `labels`.
     pub(crate) fn narrow(
         &self,

@@ -1,36 +1,29 @@
-//! Ties a tracker to one controller, and subscribes that to the caches which its reconciles read.
+//! Ties a tracker to one controller, and subscribes that to the collections which its reconciles read.
 
-use super::wakeups::{Triggers, Wakeups};
-use crate::{
-    cache::{Cache, Update, cause_of},
-    object::Watchable,
-    observe::{Cause, CauseKind},
-    watch::{Notice, Readers},
+use super::{
+    follower::{dropped, wake},
+    wakeups::{Triggers, Wakeups},
 };
+use crate::{cache::Cache, collection::Collection, object::Watchable};
 use futures::{StreamExt, stream};
 use kube_lockfree_core::{
     SnapshotSet,
     source::{self, Receiver, Sender},
-    table::{Term, TermSpace},
+    table::TermSpace,
 };
 use std::{
-    hash::Hash,
+    convert::identity,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
-/// What `readers` of a cache depend on, besides the objects that they read.
-pub(super) fn topic(cache: TermSpace, readers: &Readers<impl Hash>) -> Term {
-    cache.term(("coverage", readers))
-}
-
 /// What a tracker knows of its controller.
 pub(super) struct Attachment {
     name: Arc<str>,
     pub(super) wakeups: Arc<Wakeups>,
-    caches: Arc<SnapshotSet<TermSpace>>,
+    inputs: Arc<SnapshotSet<TermSpace>>,
     to_controller: Sender<Triggers>,
     keeps_graph: AtomicBool,
     has_ended: AtomicBool,
@@ -39,7 +32,7 @@ pub(super) struct Attachment {
 
 /// The controller's end of an attachment. Dropping it says that the controller has ended.
 pub(crate) struct Inlet {
-    /// The triggers of each cache that is read.
+    /// The triggers of each collection that is read.
     pub(crate) sources: Receiver<Triggers>,
     attachment: Arc<Attachment>,
 }
@@ -62,11 +55,11 @@ impl Attachment {
         let (name, owners) = (Arc::clone(owners.name()), owners.clone());
         let wakeups = Arc::new(Wakeups::new(move || Box::new(owners.keys())));
         let (to_controller, sources) = source::channel("tracked caches", usize::MAX);
-        let (caches, keeps_graph, has_ended, has_logged_its_end) = Default::default();
+        let (inputs, keeps_graph, has_ended, has_logged_its_end) = Default::default();
         let attachment = Arc::new(Self {
             name,
             wakeups,
-            caches,
+            inputs,
             to_controller,
             keeps_graph,
             has_ended,
@@ -98,48 +91,25 @@ impl Attachment {
         }
     }
 
-    pub(super) fn subscribe_to<Input: Watchable>(&self, input: &Cache<Input>) {
+    pub(super) fn subscribe_to(&self, input: &impl Collection) {
         self.check();
-        let cache = input.objects().term_space();
-        if self.has_ended() || self.caches.contains(&cache) {
+        let space = input.table().term_space();
+        if self.has_ended() || self.inputs.contains(&space) {
             return;
         }
-        // Subscribe before saying so: whoever finds the cache in the set reads it at once.
+        // Subscribe before saying so: whoever finds the input in the set reads it at once.
         let updates = input.updates();
-        if !self.caches.insert(cache) {
+        if !self.inputs.insert(space) {
             return;
         }
-        let on_update = move |wakeups: &Wakeups, name: &Arc<str>, update| wake(wakeups, name, cache, update);
-        let triggers = self.wakeups.follow(input.name(), updates, on_update);
-        let (wakeups, caches) = (Arc::clone(&self.wakeups), Arc::clone(&self.caches));
-        let name = Arc::clone(input.name());
-        // The cache was dropped. Its readers may have another to read in its place.
-        let end = stream::once(async move {
-            caches.remove(&cache);
-            let notice = Notice::Outdated(Readers::ALL.into(), CauseKind::Failure);
-            wake::<Input>(&wakeups, &name, cache, Update::Notice(notice));
-            Ok(())
+        let inputs = Arc::clone(&self.inputs);
+        let updates = updates.chain(stream::once(async move {
+            inputs.remove(&space);
+            dropped()
+        }));
+        let triggers = self.wakeups.follow(input.probe().name(), updates, move |wakeups, name, update| {
+            wake(&mut wakeups.lock(), (name, space), &update, identity);
         });
-        self.to_controller.send(triggers.chain(end).boxed()).ok();
-    }
-}
-
-fn wake<Input: Watchable>(wakeups: &Wakeups, name: &Arc<str>, cache: TermSpace, update: Update<Input>) {
-    match update {
-        Update::Changed(changed) => wakeups.lock().wake_because(&changed, || cause_of(&changed, name)),
-        Update::Notice(Notice::Outdated(readers, kind)) => {
-            for readers in &*readers {
-                wakeups.lock().wake_topic(topic(cache, readers), || Cause::new(kind, name));
-            }
-        }
-        Update::Voided(lease) => wakeups.lock().wake_topic(lease, || Cause::new(CauseKind::Recovery, name)),
-        Update::Upset(upset) => {
-            let cause = || Cause::of_object(CauseKind::Changed, name, &upset.key);
-            wakeups.lock().wake_key(cache, &upset.key, cause);
-            for terms in &upset.states {
-                wakeups.lock().wake_for_unknown::<Arc<Input>>(cache, terms.as_deref(), cause);
-            }
-        }
-        _ => {}
+        self.to_controller.send(triggers).ok();
     }
 }

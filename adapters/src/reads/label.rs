@@ -2,10 +2,7 @@
 
 use super::wakeups::Wakeups;
 use crate::{cache::Cache, object::Watchable, observe::GraphInput, query::Query};
-use kube_lockfree_core::{
-    dependency::Label,
-    ledger::{KeyRef, ObjectKey},
-};
+use kube_lockfree_core::{dependency::Label, ledger::ObjectKey};
 use std::{collections::HashMap, sync::Arc};
 
 /// What was read, of the cache with this name.
@@ -16,8 +13,21 @@ enum Subject {
     List { query: String, select: Box<dyn Fn() -> Vec<ObjectKey> + Send + Sync> },
 }
 
-pub(super) fn of_object<K: Watchable>(cache: &Cache<K>, key: KeyRef<'_>) -> Label {
-    Arc::new(Named(Arc::clone(cache.name()), Subject::Object(key.into())))
+pub(super) fn of_object(cache: &Arc<str>, key: ObjectKey) -> Label {
+    Arc::new(Named(Arc::clone(cache), Subject::Object(key)))
+}
+
+/// A row of a derived collection or a table. It has a name only if it exists, under an object's key.
+pub(super) fn of_row(collection: &Arc<str>, object: Option<ObjectKey>) -> Label {
+    object.map_or_else(|| unnamed(collection, "by key"), |key| of_object(collection, key))
+}
+
+pub(super) fn of_rows(collection: &Arc<str>) -> Label {
+    unnamed(collection, "rows")
+}
+
+fn unnamed(collection: &Arc<str>, query: &str) -> Label {
+    Arc::new(Named(Arc::clone(collection), Subject::List { query: query.into(), select: Box::new(Vec::new) }))
 }
 
 pub(super) fn of_list<K: Watchable>(cache: &Cache<K>, query: &Query<K>) -> Label {

@@ -1,14 +1,17 @@
-//! Tracked reads of caches, and the wake-ups that they turn into.
+//! Tracked reads of collections, and the wake-ups that they turn into.
 
 mod attachment;
 mod fetch;
+mod follower;
 mod label;
 mod reconcile;
+mod rows;
 mod tracker;
 mod unclaimed;
 mod wakeups;
 
 pub(crate) use attachment::Inlet;
+pub(crate) use follower::{Answer, Follower, Selected, dropped, scope, wake};
 pub use reconcile::Reads;
 pub use tracker::Tracker;
 pub(crate) use wakeups::{Triggers, Wakeups};

@@ -1,19 +1,14 @@
 //! One reconcile's reads.
 
 use super::{
-    attachment::{Attachment, topic},
-    label,
+    attachment::Attachment,
+    follower::{Answer, Follower, scope},
 };
-use crate::{
-    cache::{Cache, find_selectable},
-    error::Error,
-    object::{Watchable, key_of},
-    query::Query,
-    watch::{LeftOut, Readers},
-};
+use crate::{cache::Cache, collection::Collection, error::Error, object::Watchable, query::Query};
 use kube_lockfree_core::{
-    dependency::{self, Lease, Topic},
-    ledger::{KeyRef, ObjectKey},
+    KeyRef, ObjectKey,
+    dependency::{self, Lease},
+    table::Part,
 };
 use std::{fmt, sync::Arc, task::Poll};
 
@@ -63,19 +58,34 @@ impl<K: Watchable> Reads<K> {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Arc<Input>>, Error> {
-        let key = KeyRef { namespace, name };
-        let get = |topic: Topic| {
-            key.candidates().find_map(|key| self.reads.get_under(Some(topic), cache.objects(), &key, None))
-        };
-        let (object, _) = self.read(cache, Some(namespace), get).await?;
-        if self.attachment.keeps_graph() {
-            let found = object.as_deref().and_then(key_of).unwrap_or(key);
-            for key in key.candidates() {
-                let label = (key == found).then(|| label::of_object(cache, key));
-                self.reads.label_key::<()>(cache.objects().term_space(), &key, None, label);
-            }
-        }
-        cache.check_decodes(key).map(|()| object)
+        answer(cache, Some(namespace), || self.try_get(cache, KeyRef { namespace, name }, None)).await
+    }
+
+    /// What `part` makes of an object. The reconcile is triggered only when that differs, or the object comes or goes.
+    ///
+    /// `part` must be pure. It also runs in the controller's task, on both sides of each change of the object. It
+    /// captures nothing, so that one comparison serves all who read that part.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::{Pod, Service};
+    /// # use kube_lockfree::{Cache, Error, Reads};
+    /// async fn address(reads: &Reads<Service>, pods: &Cache<Pod>) -> Result<Option<String>, Error> {
+    ///     Ok(reads.get_part(pods, "prod", "db-0", |pod| pod.status.as_ref()?.pod_ip.clone()).await?.flatten())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Reads::get`].
+    pub async fn get_part<Input: Watchable, P: PartialEq + 'static>(
+        &self,
+        cache: &Cache<Input>,
+        namespace: &str,
+        name: &str,
+        part: fn(&Input) -> P,
+    ) -> Result<Option<P>, Error> {
+        let (key, tracked) = (KeyRef { namespace, name }, Part::new(part));
+        let object = answer(cache, Some(namespace), || self.try_get(cache, key, Some(&tracked))).await?;
+        Ok(object.as_deref().map(part))
     }
 
     /// Lists objects as [`Cache::list`] does, and depends on the result.
@@ -90,33 +100,25 @@ impl<K: Watchable> Reads<K> {
         cache: &Cache<Input>,
         query: &Query<Input>,
     ) -> Result<Vec<Arc<Input>>, Error> {
-        let whole = query.whole();
-        let select_unreadable =
-            || query.unreadable().map_or_else(Vec::new, |query| self.reads.select(cache.objects(), &query));
-        // Before and after, so that an object which turns good or bad meanwhile does not pass for absent.
-        let select = |topic: Topic| {
-            let before = select_unreadable();
-            let rows = self.reads.select_under(Some(topic), cache.objects(), &whole);
-            (rows, before.into_iter().chain(select_unreadable()))
-        };
-        let ((rows, unreadable), left_out) = self.read(cache, query.namespace(), select).await?;
-        if self.attachment.keeps_graph() {
-            self.reads.label_query(cache.objects().term_space(), &whole, label::of_list(cache, query));
-        }
-        let is_wanted =
-            |key: &ObjectKey| left_out.is_empty() || !left_out.contains_key(key.as_key_ref().namespace);
-        let mut unreadable = unreadable.filter(|(key, _)| is_wanted(key));
-        unreadable.find_map(|(_, object)| query.why_unreadable(&object)).map_or(Ok(()), Err)?;
-        cache.undecodables().read(|undecodables| {
-            if !query.skips_undecodable
-                && let Some(object) = find_selectable(undecodables, query, is_wanted)
-            {
-                return Err(object.error.clone());
-            }
-            let current =
-                rows.into_iter().filter(|(key, _)| is_wanted(key) && undecodables.get(key).is_none());
-            Ok(current.map(|(_, object)| object).collect())
-        })
+        let objects = answer(cache, query.namespace(), || self.try_list(cache, query, None)).await?;
+        Ok(objects.into_iter().map(|(_, object)| object).collect())
+    }
+
+    /// As [`Reads::list`], for a [part](Reads::get_part) of each object. The reconcile is triggered only when an
+    /// object enters or leaves the list, or its part differs.
+    ///
+    /// # Errors
+    /// As for [`Reads::list`].
+    pub async fn list_parts<Input: Watchable, P: PartialEq + 'static>(
+        &self,
+        cache: &Cache<Input>,
+        query: &Query<Input>,
+        part: fn(&Input) -> P,
+    ) -> Result<Vec<P>, Error> {
+        let tracked = Part::new(part);
+        let objects =
+            answer(cache, query.namespace(), || self.try_list(cache, query, Some(&tracked))).await?;
+        Ok(objects.iter().map(|(_, object)| part(object)).collect())
     }
 
     /// Whether the server lacks this [optional](crate::CacheBuilder::optional) kind. The reconcile depends on that.
@@ -124,11 +126,7 @@ impl<K: Watchable> Reads<K> {
     /// # Errors
     /// As for [`Reads::list`] across namespaces, but never for an object that does not deserialize.
     pub async fn is_absent<Input: Watchable>(&self, cache: &Cache<Input>) -> Result<bool, Error> {
-        let is_absent = |topic: Topic| {
-            self.reads.depend_on(topic);
-            cache.coverage().is_absent()
-        };
-        Ok(self.read(cache, None, is_absent).await?.0)
+        answer(cache, None, || self.try_is_absent(cache)).await
     }
 
     /// Says that these reads are complete, and drops the dependencies that the owner no longer reads.
@@ -145,32 +143,37 @@ impl<K: Watchable> Reads<K> {
     pub(super) fn keep(&self, lease: &Lease) -> bool {
         self.reads.keep(lease)
     }
+}
 
-    /// Waits until `namespace` can be read, and returns what `read` gives and the namespaces to leave out.
-    async fn read<Input: Watchable, T>(
-        &self,
-        cache: &Cache<Input>,
-        namespace: Option<&str>,
-        read: impl Fn(Topic) -> T,
-    ) -> Result<(T, LeftOut), Error> {
-        let namespace = namespace.filter(|namespace| !namespace.is_empty());
-        loop {
-            let were_answered = cache.coverage().verdict(namespace).await.is_ok();
-            self.attachment.subscribe_to(cache);
-            // The verdict is a read too: register, then look again.
-            let readers = [Readers::In { namespace, were_answered }, Readers::Anywhere { were_answered }];
-            let [term, group] = readers.map(|readers| topic(cache.objects().term_space(), &readers));
-            let topic = Topic { term, group };
-            let answer = were_answered.then(|| read(topic));
-            if !were_answered {
-                self.reads.depend_on(topic);
-            }
-            match (cache.coverage().verdict_now(namespace), answer) {
-                (Poll::Ready(Ok(left_out)), Some(answer)) => return Ok((answer, left_out)),
-                (Poll::Ready(Err(error)), None) => return Err(error),
-                _ => {}
-            }
+impl<K: Watchable> Follower for Reads<K> {
+    type Reader = ObjectKey;
+
+    const LEAVES_OUT_REFUSED: bool = true;
+
+    fn reads(&self) -> &dependency::Reads<ObjectKey> {
+        &self.reads
+    }
+
+    fn follow(&self, input: &impl Collection) {
+        self.attachment.subscribe_to(input);
+    }
+
+    fn keeps_graph(&self) -> bool {
+        self.attachment.keeps_graph()
+    }
+}
+
+/// Makes a read, again whenever it has had to wait for `input` to list.
+pub(super) async fn answer<T>(
+    input: &impl Collection,
+    namespace: Option<&str>,
+    read: impl Fn() -> Answer<T>,
+) -> Result<T, Error> {
+    loop {
+        if let Poll::Ready(answer) = read() {
+            return answer;
         }
+        input.settled(scope(namespace)).await;
     }
 }
 

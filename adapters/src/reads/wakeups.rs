@@ -5,7 +5,7 @@
 
 use super::unclaimed::Unclaimed;
 use crate::{
-    cache::Update,
+    cache::RowUpdate,
     error::Error,
     observe::{Cause, CauseKind},
 };
@@ -95,18 +95,18 @@ impl Wakeups {
     }
 
     /// Deals with a resync and a stop, and leaves the other updates to `on_update`.
-    pub(crate) fn follow<K>(
+    pub(crate) fn follow<Key, Row>(
         self: &Arc<Self>,
         source: &Arc<str>,
-        updates: impl Stream<Item = Update<K>> + Send + 'static,
-        mut on_update: impl FnMut(&Self, &Arc<str>, Update<K>) + Send + 'static,
+        updates: impl Stream<Item = RowUpdate<Key, Row>> + Send + 'static,
+        mut on_update: impl FnMut(&Self, &Arc<str>, RowUpdate<Key, Row>) + Send + 'static,
     ) -> Triggers {
         let (wakeups, source) = (Arc::clone(self), Arc::clone(source));
-        let follow = move |update: Update<K>| {
+        let follow = move |update: RowUpdate<Key, Row>| {
             match &update {
-                Update::Stopped(error) => return Err(error.clone()),
+                RowUpdate::Stopped(error) => return Err(error.clone()),
                 // Changes were missed, and any object may have read them.
-                Update::Resync(_) => wakeups.wake_all(&source, CauseKind::Resync),
+                RowUpdate::Resync(_) => wakeups.wake_all(&source, CauseKind::Resync),
                 _ => {}
             }
             on_update(&wakeups, &source, update);

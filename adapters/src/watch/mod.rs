@@ -28,4 +28,4 @@ pub(crate) use info::WatchInfo;
 pub(crate) use options::Options;
 pub(crate) use server::{Events, Server};
 pub(crate) use supervisor::{Consumer, Notice, Supervisor};
-pub(crate) use watch_set::{LeftOut, Readers};
+pub(crate) use watch_set::{LeftOut, Readers, Verdict};

@@ -3,10 +3,13 @@
 mod cache;
 mod causes;
 mod controller;
+mod derived;
+mod derived_faults;
 mod fresh_reads;
 mod graph;
 mod observability;
 mod overlap;
+mod parts;
 mod queries;
 mod selectors;
 mod store;
@@ -23,8 +26,15 @@ use kube::{
     core::Status,
     runtime::watcher::{self, Event},
 };
-use kube_lockfree::{Cache, CacheBuilder};
-use std::time::Duration;
+use kube_lockfree::{Cache, CacheBuilder, Derived, RowKey};
+use std::{
+    fmt::Debug,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 const NOBODY: [&str; 0] = [];
 
@@ -50,6 +60,31 @@ fn object(text: &str) -> ConfigMap {
         }
     }
     object
+}
+
+fn label(object: &ConfigMap, key: &str) -> Option<String> {
+    object.labels().get(key).cloned()
+}
+
+/// `KEY: VALUE` for each row, sorted.
+fn rows<K: RowKey + Debug, V: Debug + Send + Sync + 'static>(derived: &Derived<K, V>) -> Vec<String> {
+    let rows = std::collections::BTreeMap::from_iter(derived.snapshot());
+    rows.iter().map(|(key, value)| format!("{key:?}: {value:?}").replace('"', "")).collect()
+}
+
+/// Counts the runs of a function.
+#[derive(Clone, Default)]
+struct Runs(Arc<AtomicUsize>);
+
+impl Runs {
+    fn count(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    /// Those since the last call.
+    fn take(&self) -> usize {
+        self.0.swap(0, Relaxed)
+    }
 }
 
 /// Lets every task run until it has nothing left to do.

@@ -6,13 +6,7 @@ use kube_lockfree::{
     Query,
     testing::{TestCache, TestTracker},
 };
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-};
+use std::collections::BTreeMap;
 
 /// A policy's labels stand for its selector: `K=V`, `K=V,W`, `K=!V`, `K=*` for exists and `K=!` for its opposite.
 fn selector_of(policy: &ConfigMap) -> Option<Selector> {
@@ -77,15 +71,37 @@ async fn a_policy_that_selects_four_of_two_hundred_workloads_wakes_those_four() 
 #[tokio::test]
 async fn a_requirement_that_every_selector_shares_does_not_make_them_all_candidates() {
     let policies = (0..1000).map(|number| object(&format!("ns/p{number}@1 a=shared m={number} z=shared")));
-    let (policies, tested) = (TestCache::new(policies).await.unwrap(), Arc::new(AtomicUsize::new(0)));
-    let count = Arc::clone(&tested);
+    let (policies, tested) = (TestCache::new(policies).await.unwrap(), Runs::default());
+    let runs = tested.clone();
     let index = policies.add_selector_index(move |policy| {
-        count.fetch_add(1, Relaxed);
+        runs.count();
         selector_of(policy)
     });
-    tested.store(0, Relaxed);
+    tested.take();
     let labels =
         [("a", "shared"), ("m", "7"), ("z", "shared")].map(|(key, value)| (key.into(), value.into()));
     assert_eq!(names(policies.list(&Query::all().selecting(&index, &BTreeMap::from(labels)))), ["p7"]);
-    assert!(tested.load(Relaxed) < 20, "{tested:?} selectors were tested");
+    let tested = tested.take();
+    assert!(tested < 20, "{tested} selectors were tested");
+}
+
+#[tokio::test]
+async fn derived_rows_can_be_asked_too() {
+    let policies = TestCache::new(["ns/a@1 team=a", "ns/b@1 team=b"].map(object)).await.unwrap();
+    let workloads = TestCache::new(["ns/x@1 team=a", "ns/y@1 team=c"].map(object)).await.unwrap();
+    let selectors = Derived::map("selectors", &*policies, |_, _, policy| Ok(selector_of(policy)));
+    let (index, runs) = (selectors.add_selector_index(|selector| Some(selector.clone())), Runs::default());
+    let counted = runs.clone();
+    let applied = Derived::map("applied", &*workloads, move |inputs, _, workload| {
+        counted.count();
+        let selecting = inputs.list_rows(&selectors, &index.selecting(workload.labels()))?;
+        Ok(Some(Vec::from_iter(selecting.into_iter().map(|(key, _)| key))))
+    });
+    applied.catch_up().await.unwrap();
+    assert_eq!(rows(&applied), ["ns/x: [ns/a]", "ns/y: []"]);
+    runs.take();
+    policies.apply(object("ns/b@1 team=b,c")).await.unwrap();
+    applied.catch_up().await.unwrap();
+    assert_eq!(rows(&applied), ["ns/x: [ns/a]", "ns/y: [ns/b]"]);
+    assert_eq!(runs.take(), 1);
 }

@@ -93,6 +93,12 @@ impl<S: Hash + Ord + Clone, K: Hash + Eq + Clone, V: PartialEq, E: PartialEq> De
         self.dependencies.wake_all(Vec::from_iter(self.sources.keys().copied()).into_iter());
     }
 
+    /// Makes due each source row whose last outcome had an error that `may_pass`.
+    pub fn request_failed(&mut self, may_pass: impl Fn(&E) -> bool) {
+        let failed = self.rows.values().filter(|row| row.error.as_deref().is_some_and(&may_pass));
+        self.dependencies.request(failed.map(|row| row.id));
+    }
+
     /// Whether this source row's last outcome had an error.
     pub fn has_failed(&self, source: &S) -> bool {
         self.rows.get(source).is_some_and(|row| row.error.is_some())

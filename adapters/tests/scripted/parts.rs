@@ -1,0 +1,84 @@
+//! Depending on a part of an object.
+
+use crate::{support::Running, *};
+use futures::FutureExt;
+use kube::core::Selector;
+use kube_lockfree::{
+    ChangeFilter, Query,
+    testing::{TestCache, TestTracker},
+};
+
+#[tokio::test]
+async fn a_part_triggers_only_when_it_differs_or_its_object_comes_or_goes() {
+    let owners = TestCache::new(["get@1", "list@1", "whole@1"].map(object)).await.unwrap();
+    let pods = TestCache::new([object("ns/p@1 app=web ip=1")]).await.unwrap();
+    let mut tracker = TestTracker::new(owners.controller().keep_graph()).await.unwrap();
+    let web = Query::all().matching(Selector::from_iter([("app", "web")]));
+    let mut triggered_by = async |edits: &[&str]| {
+        let [get, list, whole] =
+            ["get", "list", "whole"].map(|name| tracker.begin(&owners.get("default", name).unwrap()));
+        let ip = get.get_part(&pods, "ns", "p", |pod| label(pod, "ip")).await.unwrap();
+        assert_eq!(ip, whole.get(&pods, "ns", "p").await.unwrap().map(|pod| label(&pod, "ip")));
+        let ips = list.list_parts(&pods, &web, |pod| label(pod, "ip")).await.unwrap();
+        assert_eq!(ips, Vec::from_iter(pods.list(&web).iter().map(|pod| label(pod, "ip"))));
+        assert_eq!(tracker.graph().unwrap().readers().len(), 3);
+        for edit in edits {
+            match *edit {
+                "delete" => drop(pods.delete("ns", "p").await.unwrap()),
+                edit => drop(pods.apply(object(&format!("ns/p@1 {edit}"))).await.unwrap()),
+            }
+        }
+        tracker.take_triggered().unwrap().join(" ").replace("default/", "")
+    };
+    assert_eq!(triggered_by(&["app=web ip=1 noise=1"; 30]).await, "whole");
+    assert_eq!(triggered_by(&["app=web ip=2"]).await, "get list whole");
+    assert_eq!(triggered_by(&["app=web ip=3", "app=web ip=2"]).await, "get list whole");
+    assert_eq!(triggered_by(&["app=db ip=2"]).await, "list whole");
+    assert_eq!(triggered_by(&["app=db ip=3"]).await, "get whole");
+    assert_eq!(triggered_by(&["delete"]).await, "get whole");
+    assert_eq!(triggered_by(&["app=web"]).await, "get list whole");
+}
+
+#[tokio::test]
+async fn two_parts_of_one_object_are_tracked_apart() {
+    let owners = TestCache::new(["a@1", "b@1"].map(object)).await.unwrap();
+    let inputs = TestCache::new([object("ns/in@1 a=1 b=1")]).await.unwrap();
+    let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
+    let [a, b] = ["a", "b"].map(|name| tracker.begin(&owners.get("default", name).unwrap()));
+    a.get_part(&inputs, "ns", "in", |it| label(it, "a")).await.unwrap();
+    b.get_part(&inputs, "ns", "in", |it| label(it, "b")).await.unwrap();
+    inputs.apply(object("ns/in@1 a=1 b=2")).await.unwrap();
+    assert_eq!(tracker.take_triggered().unwrap(), ["default/b"]);
+    inputs.apply(object("ns/in@1 a=2 b=2")).await.unwrap();
+    assert_eq!(tracker.take_triggered().unwrap(), ["default/a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reconciler_that_lists_its_own_kind_and_writes_a_timestamp_comes_to_rest() {
+    const ENOUGH: usize = 50;
+    for (reads_a_part, expected) in [(false, ENOUGH..usize::MAX), (true, 2..3)] {
+        let cache = TestCache::new(["a@1 generation=1", "b@1 generation=1"].map(object)).await.unwrap();
+        let (cache, runs) = (Arc::new(cache), Runs::default());
+        let (peers, counted) = (Arc::clone(&cache), runs.clone());
+        let _running =
+            Running::start(cache.filtered(ChangeFilter::generation()).controller(), move |owner, reads| {
+                let (peers, now) = (Arc::clone(&peers), counted.0.fetch_add(1, Relaxed));
+                let reconcile = async move {
+                    if reads_a_part {
+                        reads.list_parts(&peers, &Query::all(), |peer| peer.metadata.generation).await?;
+                    } else {
+                        reads.list(&peers, &Query::all()).await?;
+                    }
+                    reads.finish();
+                    if now < ENOUGH {
+                        peers.apply(object(&format!("{}@1 generation=1 at={now}", owner.name_any()))).await?;
+                    }
+                    Ok(())
+                };
+                reconcile.boxed()
+            });
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        let runs = runs.take();
+        assert!(expected.contains(&runs), "{runs} reconciles");
+    }
+}
