@@ -3,6 +3,8 @@
 mod bad_objects;
 mod caches;
 mod costs;
+mod derived;
+mod derived_histories;
 mod health;
 mod lists;
 #[cfg(feature = "metrics")]
@@ -32,7 +34,7 @@ use std::{
     time::Duration,
 };
 use support::{Running, names};
-use testbed::fake::FakeServer;
+use testbed::fake::{Answer, Connection, FakeServer};
 use tokio::time::{Instant, sleep};
 
 const NOTHING: [&str; 0] = [];
@@ -70,6 +72,13 @@ async fn cached(paths: &[&str]) -> (FakeServer, Cache<ConfigMap>) {
     let cache = everywhere(&server).build();
     pass(2).await;
     (server, cache)
+}
+
+fn refuse(server: &FakeServer, namespace: &'static str, code: u16) {
+    server.answer(
+        move |it| if it.namespace() == Some(namespace) { Answer::Status(code) } else { Answer::Serve },
+    );
+    server.each_watch(Connection::close);
 }
 
 async fn pass(seconds: u64) {

@@ -16,13 +16,6 @@ async fn two_namespaces(builder: CacheBuilder<ConfigMap>) -> (FakeServer, Cache<
     (server, cache, readers)
 }
 
-fn refuse(server: &FakeServer, namespace: &'static str, code: u16) {
-    server.answer(
-        move |it| if it.namespace() == Some(namespace) { Answer::Status(code) } else { Answer::Serve },
-    );
-    server.each_watch(Connection::close);
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_read_in_a_namespace_that_no_watch_covers_fails_and_runs_again_as_watches_come_and_go() {
     let (server, cache) = (server_with(&["ns/a"]), Cache::builder().build());

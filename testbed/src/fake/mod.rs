@@ -106,6 +106,11 @@ impl FakeServer {
         Value::clone(&self.state().storage.objects[path])
     }
 
+    /// The object `NAMESPACE/NAME`, as it is stored.
+    pub fn get(&self, path: &str) -> Option<Value> {
+        self.state().storage.get(path, false)
+    }
+
     /// Deletes objects, all at one version.
     pub fn delete(&self, paths: &[&str]) {
         self.write(paths.iter().map(|path| (*path, None)));
