@@ -67,7 +67,7 @@ impl ControlPlane {
         Ok(self.config(user).await?.try_into()?)
     }
 
-    /// Runs `start-` or `stop-` of `etcd` or `apiserver`. Stopping kills.
+    /// Runs `start-` or `stop-` of `etcd`, `apiserver` or `controller-manager`. Stopping kills.
     pub async fn run(&self, script: &str, flags: &[&str]) -> Result<()> {
         let status = tokio::process::Command::new(self.dir.join(script)).args(flags).status().await?;
         ensure!(status.success(), "{script} failed");

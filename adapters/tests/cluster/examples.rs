@@ -4,13 +4,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use std::time::Duration;
-use testbed::{Process, built_example, eventually};
-
-impl Cluster {
-    fn run(&self, example: &str, arguments: &[&str]) -> Result<Process> {
-        Process::start(&built_example(example)?, arguments, &self.plane.kubeconfig("admin"))
-    }
-}
+use testbed::{Process, eventually};
 
 async fn until_printed(process: &Process, text: &str, times: usize) {
     eventually(&format!("{text:?} is printed {times} times"), async || process.printed(text) == times).await;

@@ -2,6 +2,7 @@
 
 mod caches;
 mod custom_resources;
+mod derived;
 mod examples;
 mod fresh_reads;
 mod memory;
@@ -19,14 +20,14 @@ use anyhow::Result;
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api, Client,
+    Api, Client, Config,
     api::{DeleteParams, Patch, PatchParams},
     runtime::watcher,
 };
 use kube_lockfree::{Cache, Watchable};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, time::Duration};
-use testbed::{ControlPlane, eventually};
+use testbed::{ControlPlane, Process, built_example, eventually};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -44,6 +45,10 @@ impl Cluster {
             ControlPlane::add_namespace(&client, namespace).await?;
         }
         Ok(Self { client, plane })
+    }
+
+    fn run(&self, example: &str, arguments: &[&str]) -> Result<Process> {
+        Process::start(&built_example(example)?, arguments, &self.plane.kubeconfig("admin"))
     }
 
     fn maps(&self, namespace: &str) -> Api<ConfigMap> {
@@ -67,6 +72,22 @@ impl Cluster {
 
     async fn delete(&self, namespace: &str, name: &str) -> Result<()> {
         Ok(self.maps(namespace).delete(name, &DeleteParams::default()).await.map(drop)?)
+    }
+}
+
+/// A client of the pages that an example serves.
+struct Http(Client);
+
+impl Http {
+    async fn of(example: &Process) -> Result<Self> {
+        let url = format!("http://127.0.0.1:{}", example.figure("port").await?);
+        let mut config = Config::new(url.parse()?);
+        config.default_retry = false;
+        Ok(Self(config.try_into()?))
+    }
+
+    async fn get(&self, path: &str) -> Result<String> {
+        Ok(self.0.request_text(http::Request::get(path).body(Vec::new())?).await?)
     }
 }
 

@@ -1,9 +1,10 @@
 //! The `standby` example.
 
+use crate::Http;
 use anyhow::Result;
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube::{
-    Api, Client, Config,
+    Api,
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
@@ -11,20 +12,7 @@ use std::time::Duration;
 use testbed::{Kind, Process, Scenario, Size, built_example, eventually};
 use tokio::time::sleep;
 
-struct Endpoints(Client);
-
-impl Endpoints {
-    async fn of(replica: &Process) -> Result<Self> {
-        let url = format!("http://127.0.0.1:{}", replica.figure("port").await?);
-        let mut config = Config::new(url.parse()?);
-        config.default_retry = false;
-        Ok(Self(config.try_into()?))
-    }
-
-    async fn get(&self, path: &str) -> Result<String> {
-        Ok(self.0.request_text(http::Request::get(path).body(Vec::new())?).await?)
-    }
-
+impl Http {
     async fn graph(&self) -> Result<Value> {
         Ok(serde_json::from_str(&self.get("/graph").await?)?)
     }
@@ -41,7 +29,7 @@ async fn a_standby_takes_over_under_churn_with_no_relist_and_can_lose_and_win_ag
     let first = replica("first")?;
     eventually("the first leads", async || first.printed("leading") == 1).await;
     scenario.operator = replica("second")?;
-    let (second, endpoints) = (&scenario.operator, Endpoints::of(&scenario.operator).await?);
+    let (second, endpoints) = (&scenario.operator, Http::of(&scenario.operator).await?);
     eventually("the standby is ready", async || endpoints.get("/readyz").await.is_ok()).await;
     assert_eq!(endpoints.get("/livez").await?, "healthy");
     assert_eq!(endpoints.graph().await?["inputs"], json!([]));
