@@ -4,7 +4,7 @@ use crate::OURS;
 use serde::Serialize;
 
 /// Case, threads, peer and the least ratio that we aim for.
-const TARGETS: [(&str, usize, &str, f64); 28] = [
+const TARGETS: [(&str, usize, &str, f64); 32] = [
     ("fanout-cpu", 2, "indexed", 1.0),
     ("first-list-cpu", 2, "indexed", 0.8),
     ("update-cpu", 2, "indexed", 0.8),
@@ -33,6 +33,10 @@ const TARGETS: [(&str, usize, &str, f64); 28] = [
     ("index-bytes", 1, "mutex", 1.0),
     ("cache-get", 2, "kube-store", 2.0),
     ("cache-write-tail", 2, "kube-store", 100.0),
+    ("derive-cpu", 2, "recompute", 100.0),
+    ("derive-cpu", 2, "by-hand", 0.5),
+    ("derive-large-cpu", 2, "a-tenth", 0.5),
+    ("derive-read", 2, "by-hand", 2.0),
 ];
 
 /// Each contender's costs in one case at one thread count, round by round. Lower is better.
@@ -84,6 +88,11 @@ impl Measured {
     /// No rounds yet.
     pub fn new(case: &'static str, threads: usize, unit: &'static str) -> Self {
         Self { case, threads, unit, costs: Vec::new() }
+    }
+
+    /// The case's name.
+    pub fn case(&self) -> &'static str {
+        self.case
     }
 
     /// Adds a contender's next round.

@@ -129,10 +129,13 @@ fn main() -> Result<()> {
     }
     println!("{}", cost_table(&of_memory));
 
-    let mut of_structures: Vec<Measured> = Vec::new();
+    let mut in_process: Vec<Measured> = Vec::new();
     for case in cases::all().iter().filter(|case| is_wanted(case.name)) {
-        of_structures.extend(interleave(case)?);
+        in_process.extend(interleave(case)?);
     }
+    let (of_views, mut of_structures): (Vec<Measured>, Vec<Measured>) =
+        in_process.into_iter().partition(|it| it.case().starts_with("derive"));
+    println!("{}", cost_table(&of_views));
     let needs_bytes = is_wanted("index-bytes") || is_wanted("growth");
     let bytes: Option<HashMap<String, f64>> = needs_bytes.then(|| output_of("footprint", &[])).transpose()?;
     if let Some(bytes) = &bytes {
@@ -143,7 +146,12 @@ fn main() -> Result<()> {
     println!("{}", cost_table(&of_structures));
 
     let ratios = Vec::from_iter(
-        of_operators.iter().chain(&of_memory).chain(&of_structures).flat_map(Measured::ratios),
+        of_operators
+            .iter()
+            .chain(&of_memory)
+            .chain(&of_views)
+            .chain(&of_structures)
+            .flat_map(Measured::ratios),
     );
     if is_wanted("sweep") {
         print_sweep()?;

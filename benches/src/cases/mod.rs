@@ -1,6 +1,8 @@
 //! The cases that run in one process.
 
 mod cache;
+mod churn;
+mod derive;
 pub mod growth;
 pub mod index;
 mod map;
@@ -74,6 +76,16 @@ macro_rules! indexes {
     };
 }
 
+macro_rules! views {
+    ($workload:ident $(, $name:literal: $view:ty)*) => {
+        vec![
+            (OURS, derive::$workload::<OurView>),
+            ("by-hand", derive::$workload::<ByHand>),
+            $(($name, derive::$workload::<$view>),)*
+        ]
+    };
+}
+
 /// Every case, in the order of the reports.
 pub fn all() -> Vec<Case> {
     let case =
@@ -93,5 +105,24 @@ pub fn all() -> Vec<Case> {
         case("map-batch", 1..2, 1, tables!(batch)),
         case("map-snapshot", 1..2, 1, vec![(OURS, map::snapshot), ("mutex", map::locked_snapshot)]),
         case("map-diff", 1..2, 1, vec![(OURS, map::diff), ("mutex", map::locked_diff)]),
+        case(
+            "derive-cpu",
+            2..3,
+            1,
+            views!(burst, "by-hand-store": ByHandWithStore, "cache-alone": CacheAlone, "recompute": Recompute),
+        ),
+        case(
+            "derive-lone-cpu",
+            2..3,
+            1,
+            views!(lone, "by-hand-store": ByHandWithStore, "cache-alone": CacheAlone),
+        ),
+        case(
+            "derive-large-cpu",
+            2..3,
+            1,
+            vec![(OURS, derive::large::<OurView>), ("a-tenth", derive::burst::<OurView>)],
+        ),
+        case("derive-read", BESIDE_A_WRITER, 1, views!(read)),
     ]
 }

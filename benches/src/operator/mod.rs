@@ -5,7 +5,7 @@
 pub mod caches;
 mod indexed;
 pub mod live;
-mod playback;
+pub(crate) mod playback;
 pub mod scenarios;
 mod stage;
 pub mod sweep;

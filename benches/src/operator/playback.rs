@@ -28,10 +28,10 @@ struct Kind {
 
 /// Kinds go by their plural. One that was given no objects is empty, as is each single namespace.
 #[derive(Clone, Default)]
-pub(super) struct Playback(Arc<Mutex<HashMap<String, Kind>>>);
+pub(crate) struct Playback(Arc<Mutex<HashMap<String, Kind>>>);
 
 /// A line of a watch. The type comes first, as from a real server.
-pub(super) fn event(kind: &str, object: &Value) -> Bytes {
+pub(crate) fn event(kind: &str, object: &Value) -> Bytes {
     format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into()
 }
 
@@ -41,7 +41,7 @@ fn page(items: &[String], next: Option<usize>) -> Bytes {
 }
 
 impl Playback {
-    pub(super) fn fill(&self, plural: &str, count: usize, object: impl Fn(usize) -> Value) {
+    pub(crate) fn fill(&self, plural: &str, count: usize, object: impl Fn(usize) -> Value) {
         let page_from = |first: usize| {
             let items =
                 Vec::from_iter((first..count.min(first + PAGE)).map(|number| object(number).to_string()));
@@ -51,7 +51,7 @@ impl Playback {
     }
 
     /// Waits until the kind is watched, and sends each event as a frame of its own.
-    pub(super) async fn send(&self, plural: &str, events: &[Bytes]) {
+    pub(crate) async fn send(&self, plural: &str, events: &[Bytes]) {
         while self.watches(plural) == 0 {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -60,18 +60,18 @@ impl Playback {
     }
 
     /// Makes the kind's watcher list again.
-    pub(super) async fn expire(&self, plural: &str) {
+    pub(crate) async fn expire(&self, plural: &str) {
         let status = json!({ "status": "Failure", "code": 410, "reason": "Expired", "message": "too old" });
         self.send(plural, &[event("ERROR", &status)]).await;
         self.with(plural, |kind| kind.watches.clear());
     }
 
     /// How many watches were opened since the last expiry.
-    pub(super) fn watches(&self, plural: &str) -> usize {
+    pub(crate) fn watches(&self, plural: &str) -> usize {
         self.with(plural, |kind| kind.watches.len())
     }
 
-    pub(super) fn client(&self) -> Client {
+    pub(crate) fn client(&self) -> Client {
         let server = self.clone();
         let serve = move |request: http::Request<Body>| {
             let mut chunks = server.answer(request.uri());

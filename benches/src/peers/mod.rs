@@ -5,9 +5,11 @@ mod locks;
 mod snapshots;
 mod stores;
 mod tables;
+mod views;
 
 pub use index::{Index, LockedIndex, Shared};
 pub use locks::{Lock, Mutex, RwLock};
 pub use snapshots::{Concread, Imbl};
 pub use stores::{KubeStore, OurCache, Store, TableStore};
 pub use tables::{Dash, Locked, Papaya, Scc, Table};
+pub use views::{Addresses, ByHand, ByHandWithStore, CacheAlone, OurView, PodFeed, Recompute, View};
