@@ -3,7 +3,7 @@
 use super::{
     hook::Hook,
     undecodable::{Undecodables, Upset},
-    update::{Objects, Update},
+    update::{Contents, Objects, Update},
 };
 use crate::{
     error::Error,
@@ -13,6 +13,7 @@ use crate::{
 use kube_lockfree_core::{
     Observation,
     ledger::{ObjectKey, Sink},
+    table::SLICE,
 };
 use std::{collections::HashMap, mem, sync::Arc};
 
@@ -24,12 +25,17 @@ pub(super) struct Edits<K> {
     rows: Vec<(ObjectKey, Option<Arc<K>>)>,
     upsets: HashMap<ObjectKey, Option<Arc<Undecodable>>>,
     errors: Vec<Error>,
+    /// The table before the last commit, kept until the next one or until the task rests.
+    ///
+    /// Otherwise a subscriber would free the old objects while this task allocates new ones. In a burst the two would
+    /// then spend much of their time on the allocator's lock.
+    pub(super) retired: Option<Contents<K>>,
 }
 
 impl<K: Watchable> Edits<K> {
     pub(super) fn new(objects: Arc<Objects<K>>, undecodables: Arc<Undecodables>) -> Self {
         let (rows, upsets, errors) = Default::default();
-        Self { objects, undecodables, hook: None, rows, upsets, errors }
+        Self { objects, undecodables, hook: None, rows, upsets, errors, retired: None }
     }
 
     pub(super) fn active_hook(&mut self) -> Option<&mut Box<dyn Hook<K>>> {
@@ -50,6 +56,8 @@ impl<K: Watchable> Edits<K> {
         mark(true);
         if !self.rows.is_empty() {
             tracing::trace!(source, edits = self.rows.len(), "commit");
+            // A large commit has its old objects freed on another thread.
+            self.retired = (self.rows.len() <= SLICE).then(|| self.objects.snapshot());
             apply_in_slices(&self.objects, mem::take(&mut self.rows)).await;
         }
         mark(false);

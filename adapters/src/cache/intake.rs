@@ -155,6 +155,7 @@ impl<K: Watchable> Intake<K> {
             hook.discard_staged();
         }
         hook.activate();
+        self.edits.retired = None;
         let mut pace = Pace::default();
         for key in Vec::from_iter(self.ledger.keys().cloned()) {
             self.ledger.relocate(&key, |Stored { object, fingerprint }| {
@@ -235,6 +236,10 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
         self.release_waiters();
     }
 
+    fn rest(&mut self) {
+        self.edits.retired = None;
+    }
+
     fn notify(&mut self, notice: Notice) {
         self.objects().publish(Update::Notice(notice));
     }
@@ -266,6 +271,7 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
 
 impl<K: Watchable> Drop for Intake<K> {
     fn drop(&mut self) {
+        self.rest();
         let held = (
             mem::replace(&mut self.ledger, Ledger::caching()),
             self.edits.hook.take(),

@@ -21,7 +21,7 @@ use crate::{
 };
 use futures::{
     StreamExt,
-    future::poll_immediate,
+    future::{poll_immediate, ready},
     stream::{self, AbortHandle, BoxStream, Fuse, SelectAll},
 };
 use kube_lockfree_core::{
@@ -59,6 +59,8 @@ pub(crate) trait Consumer<K: Watchable>: Send {
     fn age_floors(&mut self);
     /// Makes all that was recorded visible.
     fn commit(&mut self) -> impl Future<Output = ()> + Send;
+    /// There is nothing to do for now.
+    fn rest(&mut self) {}
     fn notify(&mut self, notice: Notice);
     fn run(&mut self, command: Self::Command) -> impl Future<Output = ()> + Send;
     /// Adds the sizes that only it knows.
@@ -80,6 +82,8 @@ pub(crate) struct Supervisor<K: Watchable, C: Consumer<K>> {
     exported: Stats,
     floor_timer: Timer,
     weight_since_pausing: usize,
+    /// Since the consumer last rested.
+    has_worked: bool,
 }
 
 impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
@@ -101,6 +105,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             exported: Stats::default(),
             floor_timer: Timer::default(),
             weight_since_pausing: 0,
+            has_worked: false,
         }
     }
 
@@ -114,6 +119,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
 
     /// Waits for a command, a timer or some signals, and deals with them.
     pub(crate) async fn step(&mut self) {
+        let has_worked = mem::replace(&mut self.has_worked, true);
         tokio::select! {
             biased;
             Some(()) = self.export_ticks.next() => self.on_export_tick(),
@@ -125,6 +131,10 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             }
             Some(()) = self.launcher.answers.next() => self.status.counters.note_contact(),
             Some(first) = self.signals.next() => self.on_signals(first).await,
+            () = ready(()), if has_worked => {
+                self.has_worked = false;
+                self.consumer.rest();
+            }
         }
     }
 

@@ -275,3 +275,11 @@ async fn an_index_that_panics_while_it_is_added_leaves_the_cache_as_it_was() {
     script.apply("ns/b@3").await;
     assert_eq!((names(cache.snapshot()), cache.health()), (vec!["b".into()], Health::Healthy));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replaced_object_is_freed_with_no_later_write() {
+    let (script, cache) = Script::listed(&["ns/a@1"]).await;
+    let old = Arc::downgrade(&cache.get("ns", "a").unwrap());
+    script.apply("ns/a@2").await;
+    assert_eq!(old.strong_count(), 0);
+}
