@@ -1,7 +1,8 @@
 //! Serves each Service's endpoints, as a view of Services and Pods: `endpoints 127.0.0.1:8080`.
 //!
-//! `/endpoints` has all of them, `/endpoints/NAMESPACE/NAME` those of one Service, and `/readyz` the health. Anybody who
-//! can connect gets them. It needs the rights to list and watch both kinds, and knows only each Pod's primary address.
+//! `/endpoints` has all of them, `/endpoints/NAMESPACE/NAME` those of one Service, and `/readyz` the health. Anybody
+//! who can connect gets them. It needs the rights to list and watch both kinds, and knows only each Pod's primary
+//! address.
 
 use anyhow::Context as _;
 use axum::{

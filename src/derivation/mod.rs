@@ -6,12 +6,13 @@
 //!    has read to the [dependencies](Derivation::dependencies).
 //! 2. It runs the function for each source row that is then [due](Derivation::next_due), on the current state of the
 //!    inputs, and [records](Derivation::record) the result. Each row of a result is a *claim* on its key.
-//! 3. It [resolves](Derivation::resolve) each key whose claims were touched, and publishes the differences in one commit.
+//! 3. It [resolves](Derivation::resolve) each key whose claims were touched, and publishes the differences in one
+//!    commit.
 //!
 //! # Invariants
 //!
-//! - The function reads by the protocol of [`Dependencies`], and the owner subscribes to the source before it reads that.
-//!   So a result is current, or its source row is due in a later round.
+//! - The function reads by the protocol of [`Dependencies`], and the owner subscribes to the source before it reads
+//!   that. So a result is current, or its source row is due in a later round.
 //! - Nothing becomes due during step 2. So a round ends, and runs the function at most once for each source row.
 //! - What a key shows depends only on its claims, and not on their order of arrival.
 //! - A run that fails leaves its claims as they were, and marks them with its error.

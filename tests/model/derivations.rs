@@ -92,8 +92,10 @@ proptest! {
                     }
                     while let Some((key, reads)) = derivation.next_due() {
                         prop_assert!(may_run.remove(&key), "{} ran for nothing, or twice", key);
-                        let outcome = match source.get(&key).map(|it| function(key, it, |name| reads.get(&input, &name))) {
-                            Some(Ok(rows)) => Outcome::Gave(rows.into_iter().map(|(key, it)| (key, Arc::new(it))).collect(), None),
+                        let read = |name: u8| reads.get(&input, &name);
+                        let shared = |(key, value): (u8, u8)| (key, Arc::new(value));
+                        let outcome = match source.get(&key).map(|names| function(key, names, read)) {
+                            Some(Ok(rows)) => Outcome::Gave(rows.into_iter().map(shared).collect(), None),
                             Some(Err(error)) => Outcome::Failed(error, None),
                             None => Outcome::Gone,
                         };
@@ -108,7 +110,8 @@ proptest! {
                         let resolved = derivation.resolve(&key, old.as_ref());
                         prop_assert_ne!(resolved.write.as_ref(), Some(&old), "an equal result was written");
                         let rivals = resolved.rivals.map(|rivals| rivals.map(|it| *it));
-                        shown.extend(resolved.write.unwrap_or(old).map(|it| (key, (it, resolved.doubt.copied(), rivals))));
+                        let (value, doubt) = (resolved.write.unwrap_or(old), resolved.doubt.copied());
+                        shown.extend(value.map(|value| (key, (value, doubt, rivals))));
                     }
 
                     results.retain(|key, _| source.contains_key(key));

@@ -34,8 +34,9 @@ use std::{
 /// - A derived collection can be read only if it was made before this one. Otherwise the read fails with
 ///   [`Cycle`](ErrorKind::Cycle).
 ///
-/// The function may handle a read's error if its kind is `Unwatched`, `Failed`, or one object's `Undecodable`. After any other, the run
-/// counts as failed whatever it returns, as an input that is unlisted or refused is not an empty one.
+/// The function may handle a read's error if its kind is `Unwatched`, `Failed`, or one object's `Undecodable`. After
+/// any other, the run counts as failed whatever it returns, as an input that is unlisted or refused is not an empty
+/// one.
 pub struct Inputs<'a> {
     reads: Reads<RowId>,
     /// That of the collection being computed.

@@ -4,6 +4,7 @@ mod collection;
 mod inputs;
 mod output;
 mod shapes;
+mod sources;
 mod status;
 mod task;
 mod wiring;
@@ -32,9 +33,9 @@ use tokio::task::AbortHandle;
 /// Rows that are a function of other collections, kept current on a Tokio task and read without a lock.
 ///
 /// Make one with [`map`](Self::map), [`flat_map`](Self::flat_map), [`single`](Self::single) or [`merge`](Self::merge).
-/// The function runs again only for the source rows whose reads have changed, and an equal result wakes nobody. Once the
-/// inputs are quiet, the rows equal a computation from scratch, or [`health`](Self::health) says why not. Until then they
-/// may mix old and new inputs.
+/// The function runs again only for the source rows whose reads have changed, and an equal result wakes nobody. Once
+/// the inputs are quiet, the rows equal a computation from scratch, or [`health`](Self::health) says why not. Until
+/// then they may mix old and new inputs.
 ///
 /// Clones are handles to the same collection. It stops, and frees its rows, when the last handle and subscription is
 /// dropped, those in other collections and in controllers included.
@@ -42,10 +43,10 @@ use tokio::task::AbortHandle;
 /// ```
 /// # use k8s_openapi::api::core::v1::{Pod, Service};
 /// # use kube::core::Selector;
-/// use kube_lockfree::{Cache, Derived, Error, KeyRef, ObjectKey, Query};
+/// use kube_lockfree::{Cache, Derived, Error, KeyRef, Query};
 ///
 /// async fn print_addresses(services: Cache<Service>, pods: Cache<Pod>) -> Result<(), Error> {
-///     let addresses: Derived<ObjectKey, Vec<String>> = Derived::map("addresses", &services, move |inputs, key, service| {
+///     let addresses = Derived::map("addresses", &services, move |inputs, key, service| {
 ///         let Some(labels) = service.spec.as_ref().and_then(|spec| spec.selector.clone()) else { return Ok(None) };
 ///         let query = Query::all().in_namespace(key.as_key_ref().namespace).matching(Selector::from_iter(labels));
 ///         let ips = inputs.list_parts(&pods, &query, |pod| pod.status.as_ref()?.pod_ip.clone())?;
@@ -128,9 +129,9 @@ impl<K: RowKey, V: Send + Sync + 'static> Derived<K, V> {
     /// The current rows and then every change, each after the collection shows it. A subscriber that falls 65,536
     /// changes behind gets a resync.
     ///
-    /// New failures and conflicts, and the errors of the inputs' watches, come as `Err`, up to 10 for each commit, and the
-    /// source goes on. It ends, after an error of kind [`Stopped`](crate::ErrorKind::Stopped), when the collection stops.
-    /// It keeps the collection running.
+    /// New failures and conflicts, and the errors of the inputs' watches, come as `Err`, up to 10 for each commit, and
+    /// the source goes on. It ends, after an error of kind [`Stopped`](crate::ErrorKind::Stopped), when the collection
+    /// stops. It keeps the collection running.
     #[must_use = "a subscription queues changes until it is read or dropped"]
     pub fn subscribe(&self) -> BoxSource<DerivedEvent<K, V>, Error> {
         let event_for = |update: RowUpdate<K, Arc<V>>| match update {
@@ -146,8 +147,8 @@ impl<K: RowKey, V: Send + Sync + 'static> Derived<K, V> {
 
     /// Waits until the source and every input that the function needs have listed, and the result is published.
     ///
-    /// It goes on waiting while the server refuses one of them as a whole; [`health`](Self::health) names it. A row that
-    /// fails for any other reason is not waited for.
+    /// It goes on waiting while the server refuses one of them as a whole; [`health`](Self::health) names it. A row
+    /// that fails for any other reason is not waited for.
     ///
     /// # Errors
     /// [`ErrorKind::Stopped`](crate::ErrorKind::Stopped) if the collection has stopped.

@@ -1,6 +1,7 @@
 //! Publishes what a round has computed.
 //!
-//! A doubt is set before the rows change, and lifted after. So an outdated or missing row never passes for a current one.
+//! A doubt is set before the rows change, and lifted after. So an outdated or missing row never passes for a current
+//! one.
 
 use super::status::{Standing, Status};
 use crate::{
@@ -20,9 +21,6 @@ use std::{hash::Hash, sync::Arc};
 
 /// For each commit, so that a refusal of many rows floods neither the log nor the subscribers.
 const MOST_REPORTED: usize = 10;
-
-/// The position of a source among those that are merged, and a key in it.
-pub(super) type SourceKey<Key> = (usize, Key);
 
 /// The errors that are new in this round.
 #[derive(Default)]
@@ -53,7 +51,7 @@ pub(super) fn set<Key: Hash + Eq + Clone>(errors: &SnapshotMap<Key, Error>, key:
 impl<K: RowKey, V: PartialEq + Send + Sync + 'static> Output<K, V> {
     pub(super) async fn commit<Key: RowKey>(
         &self,
-        derivation: &mut Derivation<SourceKey<Key>, K, V, Error>,
+        derivation: &mut Derivation<(usize, Key), K, V, Error>,
         report: &mut Report,
         slice: &mut TimeSlice,
     ) {

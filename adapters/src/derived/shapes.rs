@@ -17,9 +17,9 @@ use std::{borrow::Borrow, sync::Arc};
 impl<K: RowKey, V: PartialEq + Send + Sync + 'static> Derived<K, V> {
     /// One row, or none, for each row of `source`, under the same key.
     ///
-    /// `function` gets the key and the value. It must be pure, must not block, and must make all other reads through its
-    /// [`Inputs`]. If it fails, that source row keeps its last rows, and shows among the [failures](Self::failures) until
-    /// it or something that it read changes. If it panics, the collection stops.
+    /// `function` gets the key and the value. It must be pure, must not block, and must make all other reads through
+    /// its [`Inputs`]. If it fails, that source row keeps its last rows, and shows among the [failures](Self::failures)
+    /// until it or something that it read changes. If it panics, the collection stops.
     ///
     /// Of a [filtered](crate::Cache::filtered) source, the updates that the filter rejects compute nothing.
     ///

@@ -26,7 +26,7 @@ pub(super) const TURN: usize = 64;
 
 /// What the inputs have said, besides making readers due.
 #[derive(Default)]
-pub(super) struct Tidings {
+pub(super) struct Notes {
     pub(super) report: Report,
     pub(super) has_missed_changes: bool,
     pub(super) stopped: Option<Error>,
@@ -34,7 +34,7 @@ pub(super) struct Tidings {
     pub(super) inputs: Vec<(TermSpace, Option<Arc<dyn Probe>>)>,
 }
 
-impl Tidings {
+impl Notes {
     pub(super) fn note<Key, Row>(&mut self, update: &RowUpdate<Key, Row>) {
         match update {
             RowUpdate::Resync(_) => self.has_missed_changes = true,
@@ -47,7 +47,7 @@ impl Tidings {
 
 /// Deals with an input's next update, and says whether that was not its last.
 type Subscription =
-    Box<dyn FnMut(&mut Context<'_>, &mut Dependencies<RowId>, &mut Tidings) -> Poll<bool> + Send>;
+    Box<dyn FnMut(&mut Context<'_>, &mut Dependencies<RowId>, &mut Notes) -> Poll<bool> + Send>;
 
 #[derive(Default)]
 pub(super) struct Wiring {
@@ -55,7 +55,7 @@ pub(super) struct Wiring {
     lists: FuturesUnordered<BoxFuture<'static, Term>>,
     /// What each of `lists` will give.
     awaited: HashSet<Term, DefaultHashBuilder>,
-    pub(super) tidings: Tidings,
+    pub(super) notes: Notes,
 }
 
 impl Wiring {
@@ -63,13 +63,13 @@ impl Wiring {
         let space = input.table().term_space();
         self.subscriptions.entry(space).or_insert_with(|| {
             let (mut updates, name) = (input.updates(), Arc::clone(input.probe().name()));
-            self.tidings.inputs.push((space, Some(input.probe())));
-            Box::new(move |cx, dependencies, tidings| {
+            self.notes.inputs.push((space, Some(input.probe())));
+            Box::new(move |cx, dependencies, notes| {
                 updates.poll_next_unpin(cx).map(|update| {
                     let goes_on = update.is_some();
                     let update = update.unwrap_or_else(dropped);
                     wake(dependencies, (&name, space), &update, drop);
-                    tidings.note(&update);
+                    notes.note(&update);
                     goes_on
                 })
             })
@@ -106,10 +106,10 @@ impl Wiring {
         }
         self.subscriptions.retain(|space, subscription| {
             for _ in 0..TURN {
-                let Poll::Ready(goes_on) = subscription(cx, dependencies, &mut self.tidings) else { break };
+                let Poll::Ready(goes_on) = subscription(cx, dependencies, &mut self.notes) else { break };
                 took_any = true;
                 if !goes_on {
-                    self.tidings.inputs.push((*space, None));
+                    self.notes.inputs.push((*space, None));
                     return false;
                 }
             }

@@ -4,7 +4,7 @@ use crate::error::Error;
 use std::fmt;
 
 /// Whether a cache can be trusted, with the current error of each failing watch, and of up to 10 objects
-/// that do not deserialize or cannot be fetched.
+/// that do not deserialize or cannot be fetched. A [derived collection](crate::Derived::health) has one too.
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::Secret;

@@ -1,7 +1,7 @@
 //! Tracked reads that never wait, for reconciles and derivations alike, and the wake-ups that answer them.
 //!
-//! Whether a collection can be read is itself something that is read. So each read looks at the verdict, registers under
-//! a topic for that verdict, reads, and looks at the verdict again.
+//! Whether a collection can be read is itself something that is read. So each read looks at the verdict, registers
+//! under a topic for that verdict, reads, and looks at the verdict again.
 
 use super::label;
 use crate::{

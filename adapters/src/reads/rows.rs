@@ -44,7 +44,8 @@ impl<K: Watchable> Reads<K> {
         Ok(row.map(|row| part(row.borrow())))
     }
 
-    /// The rows of a derived collection or a table that `query` selects, in no particular order. It depends on the result.
+    /// The rows of a derived collection or a table that `query` selects, in no particular order. It depends on the
+    /// result.
     ///
     /// It waits while the collection waits for an input to list. A source row that fails is listed with its last rows.
     ///

@@ -48,7 +48,9 @@ impl Cluster {
         if random.bool() {
             selector["track"] = random.choice(["stable", "canary"]).into();
         }
-        let spec = json!({ "selector": selector, "ports": [{ "port": 80 }], "publishNotReadyAddresses": random.u8(..5) == 0 });
+        let spec = json!({
+            "selector": selector, "ports": [{ "port": 80 }], "publishNotReadyAddresses": random.u8(..5) == 0,
+        });
         let api: Api<Service> = Api::namespaced(self.client.clone(), namespace);
         apply(
             &api,
@@ -68,7 +70,8 @@ impl Cluster {
                 .await?;
             return Ok(());
         }
-        let labels = json!({ "app": random.choice(["web", "db", "batch"]), "track": random.choice(["stable", "canary"]) });
+        let (app, track) = (random.choice(["web", "db", "batch"]), random.choice(["stable", "canary"]));
+        let labels = json!({ "app": app, "track": track });
         let spec = json!({ "nodeName": "node", "containers": [{ "name": "web", "image": "web" }] });
         apply(
             &api,

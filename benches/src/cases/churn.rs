@@ -72,8 +72,15 @@ impl Churn {
                 "labels": { "app": app, "tier": "web" },
                 "annotations": { "example.com/heartbeat": self.changes.to_string() },
             },
-            "spec": { "nodeName": format!("node-{}", pod % 500), "containers": [{ "name": "web", "image": "web:1.0" }] },
-            "status": { "phase": "Running", "podIP": address(pod), "conditions": [{ "type": "Ready", "status": ready }] },
+            "spec": {
+                "nodeName": format!("node-{}", pod % 500),
+                "containers": [{ "name": "web", "image": "web:1.0" }],
+            },
+            "status": {
+                "phase": "Running",
+                "podIP": address(pod),
+                "conditions": [{ "type": "Ready", "status": ready }],
+            },
         })
     }
 
