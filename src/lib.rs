@@ -43,6 +43,7 @@ pub mod dependency;
 pub mod derivation;
 mod feed;
 mod hash;
+mod key;
 #[doc(hidden)]
 pub mod ledger;
 mod map;
@@ -63,8 +64,7 @@ mod version;
 pub use equivalent::Equivalent;
 pub use feed::{Feed, FeedEvent, Subscription};
 pub use hash::{DefaultHashBuilder, DefaultHasher};
-#[doc(inline)]
-pub use ledger::{KeyRef, ObjectKey};
+pub use key::{KeyRef, ObjectKey};
 pub use map::{Batch, Change, MapSnapshot, SnapshotMap};
 pub use ref_index::{RefBatch, RefIndex, RefSnapshot};
 pub use set::{SetChange, SetSnapshot, SnapshotSet};

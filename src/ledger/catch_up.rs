@@ -2,7 +2,7 @@
 //!
 //! A watch delivers changes in order, so it has caught up once it has reached the write's version.
 
-use super::{Ledger, key::ObjectKey, record::Held};
+use super::{Ledger, ObjectKey, record::Held};
 use crate::ResourceVersion;
 use std::hash::Hash;
 

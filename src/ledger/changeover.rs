@@ -1,8 +1,7 @@
 //! The end of a list, or of a watch: more differences than one call should have to make.
 
 use super::{
-    Ledger,
-    key::ObjectKey,
+    Ledger, ObjectKey,
     overlap::Loss,
     progress::{Keys, Moment},
     record::{Held, Outcome, Sink},

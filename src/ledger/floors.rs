@@ -12,8 +12,8 @@
 //! - by age, whatever else happens, so that no floor can keep a view stale.
 
 use super::{
+    ObjectKey,
     identity::Identity,
-    key::ObjectKey,
     progress::{Keys, Moment, Progress},
 };
 use crate::{DefaultHashBuilder, ResourceVersion};

@@ -1,8 +1,8 @@
 //! Which watch holds which state of each key, and which of those is shown.
 
 use super::{
+    KeyRef, ObjectKey,
     floors::Floors,
-    key::{KeyRef, ObjectKey},
     record::{Held, Sink},
 };
 use crate::{

@@ -1,9 +1,8 @@
 //! A list, as its differences from what is held.
 
 use super::{
-    Ledger, Mode,
+    Ledger, Mode, ObjectKey,
     identity::{Identity, raise},
-    key::ObjectKey,
     progress::List,
     record::{Held, Incoming, Outcome, Sink},
 };

@@ -1,10 +1,9 @@
 //! Gaining and losing a key that other watches may hold too.
 
 use super::{
-    Ledger, Mode,
+    Ledger, Mode, ObjectKey,
     floors::Floor,
     identity::{Identity, raise},
-    key::ObjectKey,
     progress::Moment,
     record::{Held, Sink},
 };

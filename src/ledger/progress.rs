@@ -1,6 +1,6 @@
 //! How far each watch has come, and which watches cover a namespace.
 
-use super::key::ObjectKey;
+use super::ObjectKey;
 use crate::{
     ResourceVersion,
     plain::{Map, Set, Trim},

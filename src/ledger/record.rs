@@ -1,9 +1,6 @@
 //! What goes into a ledger, and what comes out.
 
-use super::{
-    identity::Identity,
-    key::{KeyRef, ObjectKey},
-};
+use super::{KeyRef, ObjectKey, identity::Identity};
 use crate::Observation;
 
 /// An object as a watch brings it, perhaps not yet decoded.

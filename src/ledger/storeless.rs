@@ -1,9 +1,8 @@
 //! Ledgers that keep an identity in place of each object.
 
 use super::{
-    Ledger,
+    KeyRef, Ledger, ObjectKey,
     identity::Identity,
-    key::{KeyRef, ObjectKey},
     record::{Held, Incoming, Outcome, Record, Sink},
 };
 use crate::{DefaultHashBuilder, Observation, ResourceVersion, Scope, Vanished};

@@ -2,12 +2,7 @@
 //!
 //! So an event costs the same however many wait for other objects.
 
-use super::{
-    Ledger,
-    catch_up::Write,
-    key::{KeyRef, ObjectKey},
-    record::Held,
-};
+use super::{KeyRef, Ledger, ObjectKey, catch_up::Write, record::Held};
 use crate::{
     ResourceVersion,
     plain::{Groups, Map, Set, Trim},
