@@ -43,6 +43,7 @@ mod manual {
         readme: "README.md",
         caches: "docs/caches.md",
         contributing: "CONTRIBUTING.md",
+        derived: "docs/derived.md",
         design: "docs/design.md",
         guarantees: "docs/guarantees.md",
         memory: "docs/memory.md",
