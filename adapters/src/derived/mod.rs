@@ -50,7 +50,7 @@ use tokio::task::AbortHandle;
 ///         let Some(labels) = service.spec.as_ref().and_then(|spec| spec.selector.clone()) else { return Ok(None) };
 ///         let query = Query::all().in_namespace(key.as_key_ref().namespace).matching(Selector::from_iter(labels));
 ///         let ips = inputs.list_parts(&pods, &query, |pod| pod.status.as_ref()?.pod_ip.clone())?;
-///         Ok(Some(ips.into_iter().flatten().collect()))
+///         Ok(Some(Vec::from_iter(ips.into_iter().flatten())))
 ///     });
 ///     addresses.ready().await?;
 ///     println!("{:?}", addresses.get(&KeyRef::new("prod", "web")));
