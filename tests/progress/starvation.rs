@@ -1,5 +1,6 @@
 //! A write that keeps losing asks the others for help.
 
+use cpu_time::ProcessTime;
 use kube_lockfree_core::{Feed, FeedEvent, RefIndex, SnapshotMap, Subscription};
 use std::{
     iter,
@@ -9,17 +10,18 @@ use std::{
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 /// Runs `large` while `small` is repeated, and requires it to finish first.
 fn finishes_beside(small: impl Fn(u32) + Sync, large: impl FnOnce()) {
-    let (has_started, is_done, deadline) =
-        (AtomicBool::new(false), AtomicBool::new(false), Instant::now() + Duration::from_secs(60));
+    let (has_started, is_done) = (AtomicBool::new(false), AtomicBool::new(false));
+    // CPU time, as a busy machine may hardly run this process at all.
+    let start = ProcessTime::now();
     thread::scope(|scope| {
         scope.spawn(|| {
             for round in (0..).take_while(|_| !is_done.load(SeqCst)) {
-                assert!(Instant::now() < deadline, "the large write starved");
+                assert!(start.elapsed() < Duration::from_secs(60), "the large write starved");
                 small(round);
                 has_started.store(true, SeqCst);
             }
