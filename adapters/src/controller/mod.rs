@@ -12,7 +12,7 @@ use crate::{
     error::Error,
     object::Watchable,
     observe::{Cause, CauseKind},
-    reads::{Inlet, Tracker, Triggers},
+    reads::{Inlet, Tracker, Triggers, Wakeups},
     watch::Notice,
 };
 use futures::{
@@ -201,33 +201,30 @@ impl<K: Watchable> ControllerBuilder<K> {
     ) -> Self {
         let (input, controller) = (input.clone(), Arc::clone(self.cache.name()));
         let wakeups = Arc::clone(self.tracked.wakeups());
+        let on_update =
+            move |wakeups: &Wakeups, source: &Arc<str>, update: RowUpdate<C::Key, C::Row>| match update {
+                RowUpdate::Changed(changed) => {
+                    let sides = changed.old_value().into_iter().chain(changed.new_value());
+                    // Both sides mostly name the same objects, and a change must count once.
+                    let mut concerned =
+                        Vec::from_iter(sides.map(|side| concerned_by(changed.key(), side.borrow())));
+                    concerned.dedup();
+                    wakeups.request(concerned.concat(), &cause_of(&changed, source));
+                }
+                // Any object may now be able to make children of this kind, or no longer.
+                RowUpdate::Notice(Notice::Outdated(
+                    _,
+                    kind @ (CauseKind::Installed | CauseKind::Uninstalled),
+                )) => {
+                    wakeups.wake_all(source, kind);
+                }
+                _ => {}
+            };
         let open = async move {
-            wait_until_ready(&controller, input.probe()).await?;
+            let probe = input.probe();
+            wait_until_ready(&controller, Arc::clone(&probe)).await?;
             // The initial state needs no trigger: every object is reconciled after it is taken.
-            Ok(wakeups.follow(
-                input.probe().name(),
-                input.filtered_updates(),
-                move |wakeups, source, update| {
-                    match update {
-                        RowUpdate::Changed(changed) => {
-                            let sides = changed.old_value().into_iter().chain(changed.new_value());
-                            // Both sides mostly name the same objects, and a change must count once.
-                            let mut concerned =
-                                Vec::from_iter(sides.map(|side| concerned_by(changed.key(), side.borrow())));
-                            concerned.dedup();
-                            wakeups.request(concerned.concat(), &cause_of(&changed, source));
-                        }
-                        // Any object may now be able to make children of this kind, or no longer.
-                        RowUpdate::Notice(Notice::Outdated(
-                            _,
-                            kind @ (CauseKind::Installed | CauseKind::Uninstalled),
-                        )) => {
-                            wakeups.wake_all(source, kind);
-                        }
-                        _ => {}
-                    }
-                },
-            ))
+            Ok(wakeups.follow(probe.name(), input.filtered_updates(), on_update))
         };
         self.inputs.push(open.boxed());
         self
