@@ -1,6 +1,6 @@
 //! A cache as a collection.
 
-use super::{Collection, Followed, Keys, Probe, failure};
+use super::{Collection, Followed, Keys, Probe, failure, scope};
 use crate::{
     cache::{Cache, Objects, Undecodables, Update, health_of},
     error::Error,
@@ -52,7 +52,7 @@ impl<K: Watchable> Followed<ObjectKey, Arc<K>> for Cache<K> {
         undecodable.or_else(|| {
             self.objects().read(|objects| {
                 let namespace = objects.get_key_value(key)?.0.as_key_ref().namespace;
-                failure(self.verdict(Some(namespace).filter(|namespace| !namespace.is_empty())))
+                failure(self.verdict(scope(Some(namespace))))
             })
         })
     }

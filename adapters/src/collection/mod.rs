@@ -136,6 +136,11 @@ pub(crate) fn health(probe: Arc<dyn Probe>) -> Health {
     lineage(probe).iter().map(|probe| probe.own_health()).collect()
 }
 
+/// The namespace whose verdict decides a read.
+pub(crate) fn scope(namespace: Option<&str>) -> Option<&str> {
+    namespace.filter(|namespace| !namespace.is_empty())
+}
+
 pub(crate) fn failure(verdict: Verdict) -> Option<Error> {
     match verdict {
         Poll::Ready(verdict) => verdict.err(),

@@ -3,11 +3,11 @@
 use super::wiring::Wiring;
 use crate::{
     cache::Cache,
-    collection::{Collection, Rows},
+    collection::{Collection, Rows, scope},
     error::{Error, ErrorKind},
     object::Watchable,
     query::Query,
-    reads::{Answer, Follower, Selected, scope},
+    reads::{Answer, Follower, Selected},
 };
 use kube_lockfree_core::{
     Equivalent, KeyRef,

@@ -6,7 +6,7 @@
 use super::label;
 use crate::{
     cache::{Cache, RowUpdate, cause_of, find_selectable, object_named_by},
-    collection::{Collection, Rows},
+    collection::{Collection, Rows, scope},
     error::Error,
     object::{Watchable, key_of},
     observe::{Cause, CauseKind},
@@ -38,11 +38,6 @@ fn topic(collection: TermSpace, namespace: Option<&str>, were_answered: bool) ->
     let readers = [Readers::In { namespace, were_answered }, Readers::Anywhere { were_answered }];
     let [term, group] = readers.map(|readers| term(collection, &readers));
     Topic { term, group }
-}
-
-/// The namespace whose verdict decides a read.
-pub(crate) fn scope(namespace: Option<&str>) -> Option<&str> {
-    namespace.filter(|namespace| !namespace.is_empty())
 }
 
 /// One run of a reconcile or of a derived collection's function.

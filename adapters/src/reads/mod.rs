@@ -11,7 +11,7 @@ mod unclaimed;
 mod wakeups;
 
 pub(crate) use attachment::Inlet;
-pub(crate) use follower::{Answer, Follower, Selected, dropped, scope, wake};
+pub(crate) use follower::{Answer, Follower, Selected, dropped, wake};
 pub use reconcile::Reads;
 pub use tracker::Tracker;
 pub(crate) use wakeups::{Triggers, Wakeups};

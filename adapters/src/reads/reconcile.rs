@@ -2,9 +2,15 @@
 
 use super::{
     attachment::Attachment,
-    follower::{Answer, Follower, scope},
+    follower::{Answer, Follower},
 };
-use crate::{cache::Cache, collection::Collection, error::Error, object::Watchable, query::Query};
+use crate::{
+    cache::Cache,
+    collection::{Collection, scope},
+    error::Error,
+    object::Watchable,
+    query::Query,
+};
 use kube_lockfree_core::{
     KeyRef, ObjectKey,
     dependency::{self, Lease},
