@@ -169,7 +169,9 @@ impl io::Write for Log {
 }
 
 /// Its own namespace tells its log lines from those of the other tests.
-#[tokio::test(flavor = "multi_thread")]
+///
+/// On one thread, so that the cache cannot list before its health is first asked.
+#[tokio::test]
 #[ignore = "needs a control plane; run scripts/test"]
 async fn logs_stats_and_health_tell_of_an_outage_and_of_the_recovery() -> Result<()> {
     let log = Log::default();
