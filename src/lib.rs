@@ -8,6 +8,7 @@
 //! | share a map or set, and iterate it while it changes | [`SnapshotMap`], [`SnapshotSet`] |
 //! | look rows up by secondary indexes too | [`table::Table`] |
 //! | run again whoever read a row or query that has changed | [`dependency::Dependencies`] |
+//! | hand out work, once for each key, with delays and priorities | [`queue::Queue`] |
 //! | know who refers to what, from either side | [`RefIndex`] |
 //! | drop repeated and late watch events | [`ResourceVersionMap`] |
 //! | change several collections in one step, and publish the changes | [`Feed`] |
@@ -47,12 +48,16 @@ mod key;
 #[doc(hidden)]
 pub mod ledger;
 mod map;
+mod mpsc;
 mod multimap;
 mod plain;
 #[cfg_attr(loom_model, path = "../loom-tests/src/primitives.rs")]
 mod primitives;
+pub mod queue;
 mod ref_index;
 mod root;
+#[doc(hidden)]
+pub mod schedule;
 mod set;
 pub mod source;
 mod stack;

@@ -30,6 +30,20 @@ impl AtomicU64 {
         self.value.store(value, order);
     }
 
+    pub(crate) fn swap(&self, value: u64, order: Ordering) -> u64 {
+        self.loads.store(true, Ordering::Relaxed);
+        self.value.swap(value, order)
+    }
+
+    pub(crate) fn fetch_add(&self, value: u64, order: Ordering) -> u64 {
+        self.value.fetch_add(value, order)
+    }
+
+    pub(crate) fn fetch_or(&self, value: u64, order: Ordering) -> u64 {
+        self.loads.store(true, Ordering::Relaxed);
+        self.value.fetch_or(value, order)
+    }
+
     pub(crate) fn compare_exchange(
         &self,
         old: u64,

@@ -9,10 +9,6 @@ use crate::{
 pub(super) struct Counted<T>(Map<Term, (T, usize)>);
 
 impl<T: Clone> Counted<T> {
-    pub(super) fn get(&self, subject: Term) -> Option<&T> {
-        self.0.get(&subject).map(|(value, _)| value)
-    }
-
     pub(super) fn add_edge(&mut self, subject: Term, value: &T) {
         self.0.entry(subject).or_insert_with(|| (value.clone(), 0)).1 += 1;
     }

@@ -2,31 +2,32 @@
 
 use super::{
     lease::Lease,
-    log::{Entry, Log},
-    subject::{Label, Subject, Topic, key_term, part_term, query_term},
+    subject::{Subject, Topic, key_term},
 };
 use crate::{
     Equivalent,
-    table::{Part, Query, RowChange, Table, TermSpace},
+    mpsc::Producer,
+    table::{Part, Query, RowChange, Table},
 };
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{fmt, hash::Hash};
+
+/// What a reader has done, until the owner of the dependencies takes it in.
+pub(super) enum Entry {
+    /// With a topic that was read along with it.
+    Read(Subject, Option<Topic>),
+    Finished,
+    Gone,
+}
 
 /// Lets any thread record reads, from [`Dependencies::recorder`](super::Dependencies::recorder).
 ///
 /// Recording is lock-free. Clones record for the same dependencies; once those are dropped, nothing is recorded.
-pub struct Recorder<R>(pub(super) Arc<Log<R>>);
+pub struct Recorder<R>(pub(super) Producer<(R, Entry)>);
 
 impl<R: Clone> Recorder<R> {
     /// Starts recording what `reader` reads. One run may call it several times.
     pub fn begin(&self, reader: R) -> Reads<R> {
-        Reads { log: Arc::clone(&self.0), reader }
-    }
-
-    /// How many records the dependencies have yet to take in.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn backlog(&self) -> usize {
-        self.0.len()
+        Reads { log: self.0.clone(), reader }
     }
 }
 
@@ -36,7 +37,7 @@ impl<R: Clone> Recorder<R> {
 /// ends without [`finish`](Self::finish) keeps both its new dependencies and the earlier ones.
 #[must_use = "read through it, then call `finish`"]
 pub struct Reads<R> {
-    log: Arc<Log<R>>,
+    log: Producer<(R, Entry)>,
     reader: R,
 }
 
@@ -146,25 +147,6 @@ impl<R: Clone> Reads<R> {
         !lease.is_void()
     }
 
-    /// Labels a key that was read, for [`labelled`](super::Dependencies::labelled), or takes its label away.
-    #[doc(hidden)]
-    pub fn label_key<V: 'static>(
-        &self,
-        table: TermSpace,
-        key: &(impl Hash + ?Sized),
-        part: Option<&Part<V>>,
-        label: Option<Label>,
-    ) {
-        let key = key_term(table, key);
-        self.record(Entry::Label(part.map_or(key, |part| part_term(table, key, part)), label));
-    }
-
-    /// Labels a query that was made.
-    #[doc(hidden)]
-    pub fn label_query<V: 'static>(&self, table: TermSpace, query: &Query<V>, label: Label) {
-        self.record(Entry::Label(query_term(table, query), Some(label)));
-    }
-
     /// Says that these reads are complete. That drops what the reader has not read since it was last
     /// [due](super::Dependencies::next_due).
     pub fn finish(&self) {
@@ -184,13 +166,14 @@ impl<R: Clone> Reads<R> {
     }
 
     fn record(&self, entry: Entry) {
-        self.log.push(&self.reader, &entry);
+        // The owner needs no record until something changes, and takes them all in then.
+        self.log.push_quietly((self.reader.clone(), entry));
     }
 }
 
 impl<R> Clone for Recorder<R> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self(self.0.clone())
     }
 }
 

@@ -23,11 +23,11 @@ pub(super) fn key_term(table: TermSpace, key: &(impl Hash + ?Sized)) -> Term {
 }
 
 /// Stands for a part of the row under `key`, which is a [`key_term`].
-pub(super) fn part_term<V: 'static>(table: TermSpace, key: Term, part: &Part<V>) -> Term {
+fn part_term<V: 'static>(table: TermSpace, key: Term, part: &Part<V>) -> Term {
     table.term(Meaning::PartOfKey((key, part)))
 }
 
-pub(super) fn query_term<V: 'static>(table: TermSpace, query: &Query<V>) -> Term {
+fn query_term<V: 'static>(table: TermSpace, query: &Query<V>) -> Term {
     table.term(Meaning::Query(query.term(table)))
 }
 
@@ -49,10 +49,6 @@ pub struct Topic {
     /// What stands for its group.
     pub group: Term,
 }
-
-/// Says what a key or a query is, which its term cannot. Only the reader that gave it knows its type.
-#[doc(hidden)]
-pub type Label = Arc<dyn Any + Send + Sync>;
 
 /// What one read depends on.
 #[derive(Clone)]

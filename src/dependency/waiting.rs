@@ -6,7 +6,7 @@ use crate::{
     table::{Query, RowChange, Term, TermSpace},
 };
 use smallvec::SmallVec;
-use std::{hash::Hash, sync::Arc};
+use std::{hash::Hash, mem, sync::Arc};
 
 pub(super) type Terms = SmallVec<[Term; 4]>;
 
@@ -47,12 +47,6 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
         self.filings
     }
 
-    /// One that no subject has.
-    pub(super) fn new_cohort(&mut self) -> Cohort {
-        self.last_cohort += 1;
-        self.last_cohort
-    }
-
     /// Makes `reader` wait, unless it does: `joined` is what this returned for it before.
     pub(super) fn add(&mut self, reader: &R, joined: Option<Cohort>, subject: &Subject) -> Cohort {
         let term = subject.term();
@@ -91,19 +85,37 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
         let Some((_, readers)) = self.readers.get_mut(&subject) else { return };
         readers.remove(reader);
         if readers.len() == 0 {
-            self.take(subject);
+            self.remove_subject(subject);
         }
     }
 
-    /// Takes all of a subject's readers out.
-    pub(super) fn take(&mut self, subject: Term) -> Option<(Cohort, SmallVec<[R; 2]>)> {
-        let (cohort, readers) = self.readers.remove(&subject)?;
-        self.readers.trim();
-        self.unfile(subject);
-        Some((cohort, readers.into_keys()))
+    /// Takes a subject's readers out, but for those that are spared.
+    pub(super) fn take_unless(
+        &mut self,
+        subject: Term,
+        mut is_spared: impl FnMut(&R) -> bool,
+    ) -> SmallVec<[R; 2]> {
+        let Some((cohort, readers)) = self.readers.get_mut(&subject) else { return SmallVec::new() };
+        let mut taken = SmallVec::with_capacity(readers.len());
+        for reader in mem::take(readers).into_keys() {
+            if is_spared(&reader) {
+                readers.insert(reader, ());
+            } else {
+                taken.push(reader);
+            }
+        }
+        // Those that were taken out must not pass for waiting when they read again.
+        self.last_cohort += 1;
+        *cohort = self.last_cohort;
+        if readers.len() == 0 {
+            self.remove_subject(subject);
+        }
+        taken
     }
 
-    fn unfile(&mut self, subject: Term) {
+    fn remove_subject(&mut self, subject: Term) {
+        self.readers.remove(&subject);
+        self.readers.trim();
         let Some(Filed { queries, places }) = self.filed.remove(&subject) else { return };
         self.filed.trim();
         let is_topic = queries.is_empty();

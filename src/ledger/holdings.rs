@@ -22,17 +22,6 @@ fn newest<W, V: Held>(holders: &[(W, V)]) -> Option<usize> {
     (0..holders.len()).reduce(|best, later| if is_older(later, best) { best } else { later })
 }
 
-/// Passes the newest state through `replace`, by value so that a sole handle can be unwrapped.
-fn replace_newest<W: Copy, V: Held>(holders: &mut Holders<W, V>, replace: impl FnOnce(V) -> V) {
-    let Some(at) = newest(holders) else { return };
-    let (watch, state) = holders.remove(at);
-    let twins: SmallVec<[usize; 4]> =
-        (0..holders.len()).filter(|other| holders[*other].1.ptr_eq(&state)).collect();
-    let state = replace(state);
-    twins.into_iter().for_each(|twin| holders[twin].1 = state.clone());
-    holders.insert(at, (watch, state));
-}
-
 pub(super) struct Holdings<W, V> {
     by_key: Map<ObjectKey, Holders<W, V>>,
     pub(super) floors: Floors<W, V>,
@@ -45,10 +34,6 @@ impl<W: Copy + Eq, V: Held> Holdings<W, V> {
 
     pub(super) fn len(&self) -> usize {
         self.by_key.len()
-    }
-
-    pub(super) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
-        self.by_key.keys()
     }
 
     pub(super) fn reserve(&mut self, keys: usize) {
@@ -85,31 +70,19 @@ impl<W: Copy + Eq, V: Held> Holdings<W, V> {
         if holders.is_empty() {
             self.floors.get_mut(key).into_iter().for_each(|floor| floor.stand_in = None);
         }
-        let observation = match (&before, shown(holders, &self.floors, key)) {
-            (None, None) => None,
-            (Some(old), None) => {
-                sink.hide(key, old);
-                None
+        match (&before, shown(holders, &self.floors, key)) {
+            (None, None) => {}
+            (Some(old), None) => sink.hide(key, old),
+            (None, Some(new)) => sink.show(key, new, Observation::New),
+            (Some(old), Some(new)) if old.ptr_eq(new) => {}
+            (Some(old), Some(new)) if old.identity().uid == new.identity().uid => {
+                sink.show(key, new, Observation::Changed);
             }
-            (None, Some(_)) => Some(Observation::New),
-            (Some(old), Some(new)) if old.ptr_eq(new) => None,
-            (Some(old), Some(new)) if old.identity().uid == new.identity().uid => Some(Observation::Changed),
-            (Some(_), Some(_)) => Some(Observation::Recreated),
-        };
-        // A stand-in was shown before it became one, so what is newly shown is always the newest held.
-        if let Some(observation) = observation {
-            replace_newest(holders, |state| sink.show(key, state, observation));
-        } else if holders.is_empty() {
+            (Some(_), Some(new)) => sink.show(key, new, Observation::Recreated),
+        }
+        if holders.is_empty() {
             self.by_key.remove(key);
             self.by_key.trim();
-        }
-    }
-
-    pub(super) fn relocate(&mut self, key: &ObjectKey, copy: impl FnOnce(V) -> V) {
-        match (self.floors.get_mut(key), self.by_key.get_mut(key)) {
-            (Some(floor), _) => floor.stand_in = floor.stand_in.take().map(copy),
-            (None, Some(holders)) => replace_newest(holders, copy),
-            (None, None) => {}
         }
     }
 

@@ -131,16 +131,6 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
         self.holdings.shown(&self.holdings.key(key)).is_some()
     }
 
-    /// Swaps the state that is shown for `key`, if any, for an equal copy at another address.
-    pub fn relocate(&mut self, key: &ObjectKey, copy: impl FnOnce(V) -> V) {
-        self.holdings.relocate(key, copy);
-    }
-
-    /// Every key that a watch holds.
-    pub fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
-        self.holdings.keys()
-    }
-
     /// What the watch heard before says nothing about later versions, so no floor rests on it or binds it.
     fn rewind(&mut self, watch: W, sink: &mut impl Sink<V>) {
         let now = self.watches.tick();

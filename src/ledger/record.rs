@@ -96,8 +96,8 @@ impl From<Observation> for Outcome {
 
 /// Takes the differences in what a ledger shows, in order.
 pub trait Sink<V> {
-    /// `state` is now shown. Returns the handle to keep, which may be an equal copy at another address.
-    fn show(&mut self, key: &ObjectKey, state: V, observation: Observation) -> V;
+    /// `state` is now shown.
+    fn show(&mut self, key: &ObjectKey, state: &V, observation: Observation);
     /// Nothing is shown any more in place of `state`.
     fn hide(&mut self, key: &ObjectKey, state: &V);
 }

@@ -37,9 +37,7 @@ impl Held for OwnedIdentity {
 struct Vanishing<'a>(Option<&'a Scope>, Vec<Vanished>);
 
 impl Sink<OwnedIdentity> for Vanishing<'_> {
-    fn show(&mut self, _: &ObjectKey, state: OwnedIdentity, _: Observation) -> OwnedIdentity {
-        state
-    }
+    fn show(&mut self, _: &ObjectKey, _: &OwnedIdentity, _: Observation) {}
 
     fn hide(&mut self, key: &ObjectKey, state: &OwnedIdentity) {
         self.1.extend(self.0.map(|scope| vanished(scope, key.as_key_ref(), state.identity())));

@@ -108,15 +108,6 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
         self.postings.relink(links.collect(), &self.hasher);
     }
 
-    /// Swaps a value for one with the same terms.
-    pub(super) fn relocated(&self, key: &K, value: &V) -> Option<Self> {
-        let (hash, is_it) = (self.hasher.hash_one(key), |row: &Row<K, V>| row.key == *key);
-        let row = self.rows.find(hash, is_it)?.clone().with_value(value.clone());
-        let mut next = Self { edition: self.edition + 1, ..self.clone() };
-        next.rows.replace(hash, is_it, Some(row));
-        Some(next)
-    }
-
     pub(super) fn with_index(&self, indexer: &Indexer<V>) -> Self {
         let rows = self.rows.map(&|old| {
             let mut terms: Vec<Term> = old.terms().into();

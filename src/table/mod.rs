@@ -210,12 +210,6 @@ where
         query.lookups.iter().flat_map(|lookup| &lookup.index).for_each(|(indexer, _)| self.install(indexer));
     }
 
-    /// Swaps a value for an equal one at another address, and tells no subscriber.
-    #[doc(hidden)]
-    pub fn relocate(&self, key: &K, value: &V) {
-        self.feed.write(|table| (table.relocated(key, value).map(|next| (next, [])), ()));
-    }
-
     fn install(&self, indexer: &Indexer<V>) {
         if !self.read(|table| table.has_index(indexer)) {
             let indexer = indexer.clone();

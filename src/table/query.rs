@@ -140,7 +140,9 @@ impl<V: 'static> Query<V> {
     }
 
     /// A term that is the same for queries that are [alike](Self::is_like).
-    pub(crate) fn term(&self, table: TermSpace) -> Term {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn term(&self, table: TermSpace) -> Term {
         let lookups: SmallVec<[&[Term]; 4]> = self.lookups.iter().map(|lookup| &lookup.terms[..]).collect();
         let filters: SmallVec<[Term; 2]> = self.filters.iter().map(|filter| filter.term(table)).collect();
         table.term((lookups, filters, &self.part))

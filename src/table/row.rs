@@ -26,11 +26,6 @@ impl<K, V> Row<K, V> {
         Self { key, value, terms }
     }
 
-    /// `value` must have the same terms.
-    pub(super) fn with_value(self, value: V) -> Self {
-        Self { value, ..self }
-    }
-
     #[inline]
     pub(super) fn prefetch(&self, prefetch_value: fn(&V))
     where

@@ -33,9 +33,8 @@ impl Held for Object {
 struct Shown(BTreeMap<String, Object>);
 
 impl Sink<Object> for Shown {
-    fn show(&mut self, _: &ObjectKey, state: Object, _: kube_lockfree_core::Observation) -> Object {
+    fn show(&mut self, _: &ObjectKey, state: &Object, _: kube_lockfree_core::Observation) {
         self.0.insert(state.0.0.clone(), state.clone());
-        state
     }
 
     fn hide(&mut self, _: &ObjectKey, state: &Object) {

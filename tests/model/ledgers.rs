@@ -195,7 +195,7 @@ struct View {
 }
 
 impl Sink<Decoded> for View {
-    fn show(&mut self, _: &ObjectKey, state: Decoded, observation: Observation) -> Decoded {
+    fn show(&mut self, _: &ObjectKey, state: &Decoded, observation: Observation) {
         let expected = match self.objects.insert(state.0.number, Object::clone(&state.0)) {
             None => Observation::New,
             Some(old) if old.uid == state.0.uid => Observation::Changed,
@@ -205,8 +205,6 @@ impl Sink<Decoded> for View {
         let newest = self.newest.entry(state.0.number).or_default();
         self.steps_back += usize::from(state.0.revision() < *newest);
         *newest = state.0.revision().max(*newest);
-        // At another address, as kube's store would have it.
-        Decoded(Rc::new(Object::clone(&state.0)))
     }
 
     fn hide(&mut self, _: &ObjectKey, state: &Decoded) {

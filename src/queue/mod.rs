@@ -1,0 +1,359 @@
+//! A work queue that holds each key once, with delays and priorities. Start at [`Queue`].
+
+// # Protocol
+//
+// The queue has one owner. Other threads reach it only through a lock-free list of additions.
+//
+// 1. A thread changes something, and then adds the key that must act on it.
+// 2. The owner collects the addition, and merges it into the key's *request*.
+// 3. The key is *delayed* until the request's time, and then *ready*.
+// 4. The owner takes the key, and its request with it. The key is now *running*.
+// 5. The owner says that it is done. If the key has a new request, it goes on at step 3.
+//
+// # Invariants
+//
+// - A request goes only in step 4, or when its key is forgotten. So a run begins after each addition.
+// - Step 2 leaves a running key where it is, and step 4 takes only ready ones. So no key runs twice at once.
+// - A delayed key has one timer. A ready key has one item with its ticket in the lanes, and items with any other
+//   ticket are outdated. So a key is taken once however often it was added.
+
+mod adder;
+mod causes;
+mod lanes;
+mod request;
+
+pub use adder::Adder;
+pub use causes::Causes;
+pub use lanes::Priority;
+
+use crate::{
+    mpsc::Consumer,
+    plain::{Map, Trim},
+};
+use adder::Addition;
+use hashbrown::hash_map;
+use lanes::Lanes;
+use request::{Nanos, Request, nanos};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+    hash::Hash,
+    mem,
+    task::Waker,
+    time::Duration,
+};
+
+/// How many keys of an [`add_all`](Queue::add_all) are added in one step.
+const KEYS_IN_A_STEP: usize = 256;
+
+/// Tells one placing of a key from every other.
+type Ticket = u64;
+
+#[derive(Clone, Copy)]
+enum Place {
+    Delayed { until: Nanos, ticket: Ticket },
+    Ready { since: Nanos, ticket: Ticket },
+    Running,
+}
+
+struct Entry<C> {
+    place: Place,
+    /// Only a running key can have none.
+    request: Option<Request<C>>,
+}
+
+/// The keys that are not running, in the order in which they will.
+struct Order<K> {
+    now: Nanos,
+    lanes: Lanes<(K, Ticket)>,
+    timers: BTreeMap<(Nanos, Ticket), K>,
+    last_ticket: Ticket,
+    ready: usize,
+}
+
+impl<K> Order<K> {
+    fn place<C>(&mut self, key: K, request: &Request<C>) -> Place {
+        let until = request.ready_at();
+        if until <= self.now {
+            return self.place_in_lane(key, request.priority, self.now);
+        }
+        self.last_ticket += 1;
+        self.timers.insert((until, self.last_ticket), key);
+        Place::Delayed { until, ticket: self.last_ticket }
+    }
+
+    fn place_in_lane(&mut self, key: K, priority: Priority, since: Nanos) -> Place {
+        self.last_ticket += 1;
+        self.ready += 1;
+        self.lanes.push(priority, (key, self.last_ticket));
+        Place::Ready { since, ticket: self.last_ticket }
+    }
+
+    fn vacate(&mut self, place: Place) {
+        match place {
+            Place::Delayed { until, ticket } => drop(self.timers.remove(&(until, ticket))),
+            Place::Ready { .. } => self.ready -= 1,
+            Place::Running => {}
+        }
+    }
+}
+
+/// A key that is now running, from [`Queue::take`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[must_use = "the key is not taken again until `Queue::done`"]
+pub struct Work<K, C = ()> {
+    /// What to work on.
+    pub key: K,
+    /// The highest that it was added with.
+    pub priority: Priority,
+    /// How long it was ready, not counting its delay.
+    pub waited: Duration,
+    /// Those that it was added with.
+    pub causes: Causes<C>,
+}
+
+/// Keys `K` that need work. A key is queued once however often it is added, and never runs twice at once. If it is
+/// added while it runs, it runs once more.
+///
+/// One thread owns the queue, and hands the work out. Any other adds keys through an [`Adder`], and neither side ever
+/// waits for the other. The additions of one key are merged: it gets the highest priority and the earliest time.
+///
+/// The queue has no clock. [`advance`](Self::advance) tells it the time, since any origin that you choose. `C` is a
+/// cause that an addition may carry.
+///
+/// ```
+/// use kube_lockfree_core::queue::{Priority, Queue};
+/// use std::time::Duration;
+///
+/// let mut queue: Queue<&str> = Queue::new();
+/// let adder = queue.adder();
+/// adder.add("report", Priority::Low);
+/// adder.add("invoice", Priority::High);
+///
+/// assert_eq!(queue.take().unwrap().key, "invoice");
+/// adder.add_after("invoice", Priority::High, Duration::from_secs(5));
+/// queue.done(&"invoice");
+/// assert_eq!(queue.take().unwrap().key, "report");
+/// assert!(queue.take().is_none());
+///
+/// queue.advance(Duration::from_secs(5));
+/// assert_eq!(queue.take().unwrap().key, "invoice");
+/// ```
+pub struct Queue<K, C = ()> {
+    entries: Map<K, Entry<C>>,
+    order: Order<K>,
+    debounce: Nanos,
+    additions: Consumer<Addition<K>>,
+    /// Empty between calls. It is kept for its room.
+    collected: Vec<Addition<K>>,
+    /// What is left of each `add_all`: the one under way, and at most one more.
+    bulk: VecDeque<(Box<dyn Iterator<Item = K> + Send>, C)>,
+}
+
+impl<K: Hash + Eq + Clone> Queue<K> {
+    /// An empty queue whose additions carry no causes. Otherwise use `Queue::default()`.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
+    /// Makes each later [`add`](Self::add) wait until its key has not been added for `period`, but for no more than
+    /// five periods from the first addition. There is no debounce by default.
+    pub fn set_debounce(&mut self, period: Duration) {
+        self.debounce = nanos(period);
+    }
+
+    /// The handle through which other threads add keys.
+    #[must_use]
+    pub fn adder(&self) -> Adder<K> {
+        Adder(self.additions.producer())
+    }
+
+    /// Has `waker` woken at an [`Adder`]'s next addition. Before you sleep, call this, and then `take` once more.
+    pub fn wake_on_add(&self, waker: &Waker) {
+        self.additions.register(waker);
+    }
+
+    /// Makes `key` ready, after the [debounce](Self::set_debounce).
+    pub fn add(&mut self, key: K, priority: Priority) {
+        self.add_because(key, priority, None, None);
+    }
+
+    /// Makes `key` ready after `delay`, unless it runs sooner.
+    pub fn add_after(&mut self, key: K, priority: Priority, delay: Duration) {
+        self.add_because(key, priority, Some(delay), None);
+    }
+
+    /// As [`add_after`](Self::add_after), or with no `delay` as [`add`](Self::add). The key's work will name `cause`.
+    pub fn add_because(&mut self, key: K, priority: Priority, delay: Option<Duration>, cause: Option<C>) {
+        let request = match delay {
+            Some(delay) => Request::at(self.order.now.saturating_add(nanos(delay)), priority, cause.into()),
+            None => Request::debounced(self.order.now, self.debounce, priority, cause.into()),
+        };
+        self.request(key, request);
+    }
+
+    /// Adds many keys, with a low priority and no debounce. They are consumed a few at a time, by later calls.
+    ///
+    /// It takes the place of an earlier call's keys, if those still wait for a yet earlier one's to end.
+    pub fn add_all(&mut self, keys: impl Iterator<Item = K> + Send + 'static, cause: C) {
+        // Starting the one under way again could keep its last keys from ever being added.
+        self.bulk.truncate(1);
+        self.bulk.push_back((Box::new(keys), cause));
+    }
+
+    /// Sets the time, unless that would take it back, and makes ready the keys whose delays have passed.
+    pub fn advance(&mut self, now: Duration) {
+        self.order.now = self.order.now.max(nanos(now));
+        while let Some(timer) = self.order.timers.first_entry().filter(|it| it.key().0 <= self.order.now) {
+            let ((until, _), key) = timer.remove_entry();
+            if let Some(Entry { place, request: Some(request) }) = self.entries.get_mut(&key) {
+                *place = self.order.place_in_lane(key, request.priority, until);
+            }
+        }
+    }
+
+    /// Takes in what the adders have added, and some keys of an [`add_all`](Self::add_all). It says whether more of
+    /// those are left. [`take`](Self::take) does this too, so call it only while you have no use for a key.
+    pub fn collect(&mut self) -> bool {
+        self.collect_additions();
+        if let Some((mut keys, cause)) = self.bulk.pop_front() {
+            for _ in 0..KEYS_IN_A_STEP {
+                let Some(key) = keys.next() else { return !self.bulk.is_empty() };
+                self.add_because(key, Priority::Low, Some(Duration::ZERO), Some(cause.clone()));
+            }
+            self.bulk.push_front((keys, cause));
+        }
+        !self.bulk.is_empty()
+    }
+
+    /// The next key that is ready. Begin its work after this call, and then call [`done`](Self::done).
+    pub fn take(&mut self) -> Option<Work<K, C>> {
+        while self.collect() && self.order.ready == 0 {}
+        let Order { now, lanes, ready, .. } = &mut self.order;
+        lanes.pop(|(key, of_item)| {
+            let entry = self.entries.get_mut(&key)?;
+            let Place::Ready { since, ticket } = entry.place else { return None };
+            let Request { priority, causes, .. } = entry.request.take_if(|_| ticket == of_item)?;
+            entry.place = Place::Running;
+            *ready -= 1;
+            Some(Work { key, priority, waited: Duration::from_nanos(*now - since), causes })
+        })
+    }
+
+    /// Ends the run of `key`. If it was added meanwhile, it is queued again.
+    pub fn done(&mut self, key: &K) {
+        let hash_map::EntryRef::Occupied(mut entry) = self.entries.entry_ref(key) else { return };
+        match entry.get_mut() {
+            Entry { place: place @ Place::Running, request: Some(request) } => {
+                *place = self.order.place(key.clone(), request);
+            }
+            Entry { place: Place::Running, request: None } => {
+                entry.remove();
+                self.entries.trim();
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends a run that did not begin. Its key is ready again, with its priority and its causes.
+    pub fn put_back(&mut self, work: Work<K, C>) {
+        let mut request = Request::at(self.order.now, work.priority, work.causes);
+        if let Some(later) = self.entries.get_mut(&work.key).and_then(|entry| entry.request.take()) {
+            request.merge(later);
+        }
+        self.request(work.key.clone(), request);
+        self.done(&work.key);
+    }
+
+    /// Undoes the additions of `key`, delayed ones too. If it is running, it goes on until it is done.
+    pub fn forget(&mut self, key: &K) {
+        self.collect_additions();
+        let hash_map::EntryRef::Occupied(mut entry) = self.entries.entry_ref(key) else { return };
+        if let Place::Running = entry.get().place {
+            entry.get_mut().request = None;
+        } else {
+            self.order.vacate(entry.remove().place);
+            self.entries.trim();
+        }
+    }
+
+    /// When the next delayed key will be ready.
+    #[must_use]
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.order.timers.first_key_value().map(|((until, _), _)| Duration::from_nanos(*until))
+    }
+
+    /// How many keys are ready, of those that have been collected.
+    #[must_use]
+    pub fn depth(&self) -> usize {
+        self.order.ready
+    }
+
+    /// Every key that is delayed, ready or running, in no particular order.
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.entries.keys()
+    }
+
+    fn collect_additions(&mut self) {
+        self.additions.take_all(&mut self.collected);
+        if !self.collected.is_empty() {
+            let mut collected = mem::take(&mut self.collected);
+            for Addition { key, priority, delay } in collected.drain(..) {
+                self.add_because(key, priority, delay, None);
+            }
+            collected.shrink_to(KEYS_IN_A_STEP);
+            self.collected = collected;
+        }
+    }
+
+    fn request(&mut self, key: K, later: Request<C>) {
+        let mut entry = match self.entries.entry(key) {
+            hash_map::Entry::Occupied(entry) => entry,
+            hash_map::Entry::Vacant(entry) => {
+                let place = self.order.place(entry.key().clone(), &later);
+                entry.insert(Entry { place, request: Some(later) });
+                return;
+            }
+        };
+        let is_raised = entry.get().request.as_ref().is_some_and(|it| it.priority < later.priority);
+        match &mut entry.get_mut().request {
+            Some(request) => request.merge(later),
+            none => *none = Some(later),
+        }
+        let Entry { place, request: Some(request) } = entry.get() else { return };
+        entry.get_mut().place = match *place {
+            Place::Ready { since, .. } if is_raised => {
+                self.order.vacate(*place);
+                self.order.place_in_lane(entry.key().clone(), request.priority, since)
+            }
+            Place::Delayed { until, .. } if until != request.ready_at() => {
+                self.order.vacate(*place);
+                self.order.place(entry.key().clone(), request)
+            }
+            unchanged => unchanged,
+        };
+    }
+}
+
+impl<K, C> Default for Queue<K, C> {
+    fn default() -> Self {
+        Self {
+            entries: Map::default(),
+            order: Order { now: 0, lanes: Lanes::new(), timers: BTreeMap::new(), last_ticket: 0, ready: 0 },
+            debounce: 0,
+            additions: Consumer::default(),
+            collected: Vec::new(),
+            bulk: VecDeque::new(),
+        }
+    }
+}
+
+impl<K, C> fmt::Debug for Queue<K, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue").field("depth", &self.order.ready).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,34 @@
+//! Jobs that several workers share out among themselves.
+
+use crate::{primitives::AtomicU64, take_cell::TakeCell};
+use std::{fmt, sync::atomic::Ordering::Relaxed};
+
+/// Each job goes to one taker, in order. Taking is lock-free.
+pub struct Jobs<T> {
+    jobs: Box<[TakeCell<T>]>,
+    claimed: AtomicU64,
+}
+
+impl<T> Jobs<T> {
+    /// The first job that nobody has taken.
+    pub fn take(&self) -> Option<T> {
+        self.jobs.get(self.claimed.fetch_add(1, Relaxed) as usize)?.take()
+    }
+
+    /// How many nobody has taken.
+    pub fn left(&self) -> usize {
+        self.jobs.len().saturating_sub(self.claimed.load(Relaxed) as usize)
+    }
+}
+
+impl<T> FromIterator<T> for Jobs<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(jobs: I) -> Self {
+        Self { jobs: jobs.into_iter().map(TakeCell::new).collect(), claimed: AtomicU64::new(0) }
+    }
+}
+
+impl<T> fmt::Debug for Jobs<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jobs").field("left", &self.left()).finish()
+    }
+}

@@ -1,0 +1,329 @@
+//! Which object a controller reconciles next, and when. It serves `kube-lockfree` alone, and may change in any release.
+//!
+//! A scheduler has one owner, who does no more than pass changes in and start the runs:
+//!
+//! 1. It passes each change to [`Scheduler::wake`] or [`Scheduler::trigger`], which queue the objects concerned.
+//! 2. When it has a free slot, it [takes](Scheduler::take) an object. If a cache does not yet show a write of that
+//!    object's last run, it waits for that without the slot, and then [puts the object back](Scheduler::put_back).
+//! 3. It [begins](Scheduler::begin) a run, and only then loads the object.
+//! 4. The run reads by the protocol of [`Dependencies`], and announces each write before it sends that.
+//! 5. It [ends](Scheduler::end) the run.
+//!
+//! # Echoes
+//!
+//! An *echo* is the change that an object's own write makes in a cache. It can come before the write's answer. So
+//! while a run that writes goes on, the changes that concern its object stay undecided until step 5.
+//!
+//! # Invariants
+//!
+//! - An object is running in the queue from step 2 to step 5, even if it is deleted and made again meanwhile.
+//! - A change takes a reader out of the waiting ones only if it makes that reader ready. After an echo, which may be
+//!   delayed or skipped, the reader goes on waiting. So the next change by somebody else still finds it.
+//! - An echo is skipped only if it is certain to hold nothing but the object's own write.
+
+mod backoff;
+mod echoes;
+mod jobs;
+mod write;
+mod writes;
+
+pub use crate::mpsc::{Consumer, Producer};
+pub use jobs::Jobs;
+pub use write::{Before, Effect, State, Transition, Write};
+pub use writes::WriteLog;
+
+use crate::{
+    ObjectKey,
+    dependency::{Dependencies, Reads, Recorder, priority_among},
+    plain::{Map, Trim},
+    queue::{Causes, Priority, Queue, Work},
+    table::{RowChange, TermSpace},
+};
+use backoff::Attempt;
+use echoes::{History, Objects, Running, Verdict};
+use std::{cell::LazyCell, fmt, hash::Hash, sync::Arc, time::Duration};
+use write::Author;
+
+/// Why an object runs. A scheduler makes some causes of its own.
+pub trait Cause: PartialEq + Clone {
+    /// The same change, as an echo.
+    #[must_use]
+    fn into_echo(self) -> Self;
+}
+
+/// What one run shares with its scheduler.
+#[derive(Debug)]
+pub struct Run<C> {
+    /// What it reads through.
+    pub reads: Reads<ObjectKey>,
+    /// What it has written.
+    pub writes: WriteLog,
+    /// Why it runs.
+    pub causes: Causes<C>,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It succeeded, and asks for another after this long, if at all.
+    Succeeded(Option<Duration>),
+    /// It failed, and is retried after the object's backoff.
+    Failed,
+    /// It failed, and the caller has chosen to retry it after this long, if at all.
+    FailedWith(Option<Duration>),
+}
+
+/// What came of the end of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ended {
+    /// Nothing out of the ordinary.
+    Normally,
+    /// The object keeps triggering itself, and is slowed. This is said once for each loop.
+    InALoop,
+    /// The object was deleted during the run, which leaves nothing behind.
+    Deleted,
+}
+
+/// One controller's dependencies, queue, backoffs and writes.
+pub struct Scheduler<C> {
+    /// Where the wake-ups go that cannot be echoes.
+    pub dependencies: Dependencies<ObjectKey, C>,
+    recorder: Recorder<ObjectKey>,
+    objects: Objects<C>,
+    debounce: Duration,
+    skips_echoes: bool,
+    now: Duration,
+}
+
+impl<C: Cause> Scheduler<C> {
+    /// A scheduler with no objects.
+    #[must_use]
+    pub fn new(debounce: Duration, skips_echoes: bool) -> Self {
+        let mut dependencies: Dependencies<ObjectKey, C> = Dependencies::default();
+        dependencies.queue.set_debounce(debounce);
+        Self {
+            recorder: dependencies.recorder(),
+            dependencies,
+            objects: Objects { running: Map::default(), histories: Map::default() },
+            debounce,
+            skips_echoes,
+            now: Duration::ZERO,
+        }
+    }
+
+    /// Its queue.
+    pub fn queue(&mut self) -> &mut Queue<ObjectKey, C> {
+        &mut self.dependencies.queue
+    }
+
+    /// As [`Queue::advance`].
+    pub fn advance(&mut self, now: Duration) {
+        self.now = self.now.max(now);
+        self.queue().advance(now);
+    }
+
+    /// Queues the readers of a change. `describe` and `cause` run only if they are needed.
+    pub fn wake<K: Hash, V: 'static>(
+        &mut self,
+        change: &RowChange<K, V>,
+        describe: impl FnOnce() -> Option<Transition>,
+        cause: impl Fn() -> C,
+    ) {
+        let (transition, mut echoes) = (LazyCell::new(describe), Vec::new());
+        self.dependencies.wake_unless(change, &cause, |reader| {
+            match self.objects.judge(reader, || transition.as_ref(), &cause) {
+                Verdict::Trigger => return false,
+                Verdict::Undecided => {}
+                Verdict::Echo(author) => echoes.push((reader.clone(), author)),
+            }
+            true
+        });
+        for (reader, author) in echoes {
+            self.add_echo(reader, author, cause());
+        }
+    }
+
+    /// Queues objects for a change, whatever they have read. Without a `priority`, their number decides it.
+    pub fn trigger(
+        &mut self,
+        objects: &[ObjectKey],
+        priority: Option<Priority>,
+        describe: impl FnOnce() -> Option<Transition>,
+        cause: impl Fn() -> C,
+    ) {
+        let (transition, priority) =
+            (LazyCell::new(describe), priority.unwrap_or(priority_among(objects.len())));
+        for object in objects {
+            match self.objects.judge(object, || transition.as_ref(), &cause) {
+                Verdict::Trigger => self.queue().add_because(object.clone(), priority, None, Some(cause())),
+                Verdict::Undecided => {}
+                Verdict::Echo(author) => self.add_echo(object.clone(), author, cause()),
+            }
+        }
+    }
+
+    /// The next object that is ready. Pass it to [`Self::begin`], [`Self::put_back`] or [`Self::pass_over`].
+    pub fn take(&mut self) -> Option<Work<ObjectKey, C>> {
+        self.queue().take()
+    }
+
+    /// Whether `object` has kept any writes.
+    #[must_use]
+    pub fn has_written(&self, object: &ObjectKey) -> bool {
+        self.objects.histories.get(object).is_some_and(|history| history.writes.is_some())
+    }
+
+    /// The writes of the object's last run that `input` is not known to show.
+    #[must_use]
+    pub fn awaited_by(&self, object: &ObjectKey, input: TermSpace) -> Vec<Arc<Write>> {
+        let writes = self.objects.histories.get(object).and_then(|history| history.writes.as_ref());
+        writes.map_or_else(Vec::new, |writes| writes.awaited_by(input).cloned().collect())
+    }
+
+    /// As [`WriteLog::mark_shown`], between two runs.
+    pub fn mark_shown(&mut self, object: &ObjectKey, write: &Arc<Write>, input: TermSpace) {
+        if let Some(History { writes: Some(writes), .. }) = self.objects.histories.get_mut(object) {
+            writes.mark_shown(write, input);
+        }
+    }
+
+    /// As [`Queue::put_back`].
+    pub fn put_back(&mut self, work: Work<ObjectKey, C>) {
+        self.queue().put_back(work);
+    }
+
+    /// Drops work that cannot be done. The object runs again when it is next triggered.
+    pub fn pass_over(&mut self, object: &ObjectKey) {
+        self.queue().done(object);
+    }
+
+    /// Begins a run. `timer` makes the cause of one that no change has asked for, and is told if that is a retry.
+    pub fn begin(&mut self, work: Work<ObjectKey, C>, timer: impl FnOnce(bool) -> C) -> Arc<Run<C>> {
+        let Work { key, priority, mut causes, .. } = work;
+        let (attempt, earlier) = match self.objects.histories.get_mut(&key) {
+            Some(history) => (history.backoff.begin(self.now), history.writes.take()),
+            None => (Attempt::default(), None),
+        };
+        if attempt.is_retry || causes.named().is_empty() {
+            causes.add(timer(attempt.is_retry));
+        }
+        self.dependencies.mark_unread(&key);
+        let reads = self.recorder.begin(key.clone());
+        let run = Arc::new(Run { reads, writes: WriteLog::after(earlier), causes });
+        let running = Running {
+            run: Arc::clone(&run),
+            began_at: self.now,
+            attempt,
+            priority,
+            undecided: Vec::new(),
+            is_deleted: false,
+        };
+        self.objects.running.insert(key, running);
+        run
+    }
+
+    /// Begins a run that takes no part in the queue and is never ended, as in a unit test. It replaces the object's
+    /// dependencies from now on.
+    pub fn begin_unscheduled(&mut self, object: ObjectKey, causes: Causes<C>) -> Arc<Run<C>> {
+        self.dependencies.forget(&object);
+        Arc::new(Run { reads: self.recorder.begin(object), writes: WriteLog::default(), causes })
+    }
+
+    /// Each object that has a run now, and when that began.
+    pub fn running(&self) -> impl ExactSizeIterator<Item = (&ObjectKey, Duration)> {
+        self.objects.running.iter().map(|(object, running)| (object, running.began_at))
+    }
+
+    /// Ends the run of `object`.
+    pub fn end(&mut self, object: &ObjectKey, ending: Ending) -> Ended {
+        let ended = match self.objects.running.remove(object) {
+            Some(running) if !running.is_deleted => self.end_run(object, running, ending),
+            _ => {
+                // Any new object of that name has its own addition in the queue, or still to come.
+                self.dependencies.forget(object);
+                Ended::Deleted
+            }
+        };
+        self.objects.running.trim();
+        self.queue().done(object);
+        ended
+    }
+
+    /// Drops all that is known of an object that is gone. A run that it has goes on until it is ended.
+    pub fn forget(&mut self, object: &ObjectKey) {
+        if let Some(running) = self.objects.running.get_mut(object) {
+            running.is_deleted = true;
+        }
+        self.objects.histories.remove(object);
+        self.objects.histories.trim();
+        self.dependencies.forget(object);
+        self.queue().forget(object);
+    }
+
+    /// Every object that anything is known of. One may come several times.
+    pub fn objects(&mut self) -> Vec<ObjectKey> {
+        let mut objects = Vec::from_iter(self.dependencies.readers().cloned());
+        objects.extend(self.dependencies.queue.keys().chain(self.objects.histories.keys()).cloned());
+        objects
+    }
+
+    fn end_run(&mut self, object: &ObjectKey, running: Running<C>, ending: Ending) -> Ended {
+        let Running { run, attempt, priority, undecided, .. } = running;
+        // Before the log drops the writes of the run before, whose echoes may be among these.
+        let decided =
+            Vec::from_iter(undecided.into_iter().map(|(it, cause)| (run.writes.author_of(&it), it, cause)));
+        let mut history = self.objects.histories.remove(object).unwrap_or_default();
+        (history.writes, history.priority) = (run.writes.close(), priority);
+
+        let mut ended = Ended::Normally;
+        let requeue = match ending {
+            Ending::Succeeded(requeue) => {
+                self.dependencies.finish(object);
+                let has_written =
+                    history.writes.as_ref().is_some_and(|it| it.latest_run_may_have_changed_something());
+                if history.backoff.succeed(attempt, has_written, self.now) {
+                    ended = Ended::InALoop;
+                }
+                requeue
+            }
+            Ending::Failed => Some(history.backoff.fail(attempt, None, self.now)),
+            Ending::FailedWith(chosen) => {
+                history.backoff.fail(attempt, chosen, self.now);
+                chosen
+            }
+        };
+        if let Some(delay) = requeue {
+            self.queue().add_after(object.clone(), Priority::Low, delay);
+        }
+        if history.writes.is_some() || !history.backoff.is_clear() {
+            self.objects.histories.insert(object.clone(), history);
+        }
+        self.objects.histories.trim();
+
+        for (author, change, cause) in decided {
+            if author == Author::Other {
+                let priority = if change.key == *object { Priority::High } else { Priority::Normal };
+                self.queue().add_because(object.clone(), priority, None, Some(cause));
+            } else {
+                self.add_echo(object.clone(), author, cause);
+            }
+        }
+        ended
+    }
+
+    fn add_echo(&mut self, object: ObjectKey, author: Author, cause: C) {
+        if self.skips_echoes && author == Author::CertainlySelf {
+            return;
+        }
+        let History { backoff, priority, .. } = self.objects.histories.entry(object.clone()).or_default();
+        backoff.has_echo = true;
+        let delay = backoff.until.saturating_sub(self.now).max(self.debounce);
+        self.dependencies.queue.add_because(object, *priority, Some(delay), Some(cause.into_echo()));
+    }
+}
+
+impl<C> fmt::Debug for Scheduler<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduler").field("running", &self.objects.running.len()).finish_non_exhaustive()
+    }
+}
