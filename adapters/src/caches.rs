@@ -6,6 +6,7 @@ use crate::{
     object::{Watchable, scope_of},
     observe::Health,
     on_demand::{OnDemandBuilder, OnDemandCache},
+    writes::track_writes,
 };
 use futures::{FutureExt, future::BoxFuture, future::try_join_all};
 use kube::Client;
@@ -25,7 +26,7 @@ pub(crate) trait Member: Any + Send + Sync {
 
 impl<K: Watchable> Member for Cache<K> {
     fn health(&self) -> Health {
-        self.health()
+        self.controllers().health_beside(self.health())
     }
 
     fn ready(&self) -> BoxFuture<'_, Result<(), Error>> {
@@ -35,7 +36,7 @@ impl<K: Watchable> Member for Cache<K> {
 
 impl<K: Watchable> Member for OnDemandCache<K> {
     fn health(&self) -> Health {
-        self.health()
+        Member::health(self.metadata())
     }
 
     fn ready(&self) -> BoxFuture<'_, Result<(), Error>> {
@@ -79,6 +80,8 @@ pub struct Caches(Arc<Set>);
 
 struct Set {
     client: Client,
+    /// The same, as reconciles get it.
+    tracking_client: Client,
     /// If not, a kind that was not configured is empty.
     has_server: bool,
     runtime: Handle,
@@ -96,13 +99,21 @@ impl Caches {
     }
 
     pub(crate) fn with(client: Client, has_server: bool) -> Self {
-        Self(Arc::new(Set { client, has_server, runtime: Handle::current(), members: SnapshotMap::new() }))
+        let tracking_client = track_writes(client.clone());
+        Self(Arc::new(Set {
+            client,
+            tracking_client,
+            has_server,
+            runtime: Handle::current(),
+            members: SnapshotMap::new(),
+        }))
     }
 
-    /// The client that the set was made with.
+    /// The client that the set was made with, [tracking](crate::track_writes) the writes of reconciles. Write through
+    /// it, and each reconcile reads its own writes.
     #[must_use]
     pub fn client(&self) -> Client {
-        self.0.client.clone()
+        self.0.tracking_client.clone()
     }
 
     /// The cache of `K`.
@@ -148,8 +159,9 @@ impl Caches {
         self.add::<K, _>(&dyntype, || builder.build())
     }
 
-    /// The [worst](Health#impl-FromIterator<Health>-for-Health) health of the caches that have started. Answer
-    /// `/readyz` by its [`is_ready`](Health::is_ready), and `/livez` by its [`is_live`](Health::is_live).
+    /// The [worst](Health#impl-FromIterator<Health>-for-Health) health of the caches that have started, and of the
+    /// controllers that run on them. Answer `/readyz` by its [`is_ready`](Health::is_ready), and `/livez` by its
+    /// [`is_live`](Health::is_live).
     #[must_use]
     pub fn health(&self) -> Health {
         let members = self.0.members.snapshot();
@@ -167,7 +179,7 @@ impl Caches {
     }
 
     fn server(&self) -> Option<Client> {
-        self.0.has_server.then(|| self.client())
+        self.0.has_server.then(|| self.0.client.clone())
     }
 
     /// If there is no such cache, `configure` must see to it, or lose the race for that.

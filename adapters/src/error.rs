@@ -34,9 +34,11 @@ pub enum ErrorKind {
     /// The server cannot be reached, or failed in another way. The watch retries.
     Unavailable,
     /// The cache has stopped for good: its stream ended, a transform or index function panicked, or its
-    /// runtime shut down. A derived collection also stops if its function panics, or one of its inputs stops.
+    /// runtime shut down. A derived collection also stops if its function panics, or one of its inputs stops, and
+    /// so does a controller if one of its mappers, filters or parts panics.
     Stopped,
-    /// The cache did not become ready, or catch up with a write, in time.
+    /// The cache did not become ready, or catch up with a write, in time. Or the last reconcile of an object passed
+    /// its [timeout](crate::ControllerBuilder::timeout).
     TimedOut,
     /// The server rejects the request itself (400, 405, 406, 415 or 422), say for a bad selector. The watch retries.
     Rejected,
@@ -56,6 +58,12 @@ pub enum ErrorKind {
     Unlisted,
     /// The function of a derived collection read that collection itself, or one that was made after it.
     Cycle,
+    /// The last reconcile of an object panicked. It is retried, as after any failure.
+    Panicked,
+    /// A reconcile has been running for more than 30 s.
+    Hung,
+    /// An object has waited for more than 30 s for a cache to show its last reconcile's writes.
+    WriteNotSeen,
 }
 
 impl Error {
@@ -79,6 +87,17 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, origin: &Arc<str>, message: impl Into<Arc<str>>) -> Self {
         Self { kind, origin: Arc::clone(origin), message: message.into(), object: None }
+    }
+
+    /// Something is wrong with the reconciles of `object`. `predicate` ends a sentence about that.
+    pub(crate) fn of_reconcile(
+        kind: ErrorKind,
+        controller: &Arc<str>,
+        object: &ObjectKey,
+        predicate: &str,
+    ) -> Self {
+        let message = format!("the reconcile of {:?} {predicate}", object.to_string());
+        Self { object: Some(object.clone()), ..Self::new(kind, controller, message) }
     }
 
     pub(crate) fn undecodable(origin: &Arc<str>, key: KeyRef<'_>, cause: &serde_json::Error) -> Self {
@@ -135,14 +154,15 @@ impl Error {
         self.kind
     }
 
-    /// The name of the watch, cache or derived collection that failed, such as `Secret in namespace prod`.
+    /// The name of the watch, cache, derived collection or controller that failed, such as `Secret in namespace prod`.
     #[must_use]
     pub fn origin(&self) -> &str {
         &self.origin
     }
 
     /// The namespace and name of the object that does not deserialize or cannot be fetched, if that is what went wrong.
-    /// For a derived collection, those of the source row that failed or lost a conflict.
+    /// For a derived collection, those of the source row that failed or lost a conflict. For a controller, those of
+    /// the object that it reconciles.
     #[must_use]
     pub fn object(&self) -> Option<(&str, &str)> {
         self.object.as_ref().map(ObjectKey::as_key_ref).map(|key| (key.namespace, key.name))

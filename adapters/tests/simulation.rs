@@ -9,6 +9,7 @@ fn number_in(variable: &str) -> Option<u64> {
 fn converges(first_seed: u64) {
     let (seeds, only) = ((first_seed..number_in("SEEDS").unwrap_or(900)).step_by(2), number_in("SEED"));
     let (mut owners, mut relists, mut long_outages, mut failed_reads, mut fetches) = (0, 0, 0, 0, 0);
+    let (mut panics, mut hangs, mut children, mut echoes) = (0, 0, 0, 0);
     for seed in only.map_or_else(|| seeds.collect(), |seed| vec![seed]) {
         let scale = Scale { names: 4 + seed as usize % 5, steps: 20 + seed as usize % 180 };
         let report =
@@ -19,6 +20,10 @@ fn converges(first_seed: u64) {
         long_outages += report.long_outages;
         failed_reads += report.failed_reads;
         fetches += report.fetches;
+        panics += report.panics;
+        hangs += report.hangs;
+        children += report.children;
+        echoes += report.causes.iter().filter(|causes| causes.contains("written")).count();
     }
     if only.is_none() {
         assert!(owners > 400, "too tame: {owners} owners");
@@ -26,6 +31,8 @@ fn converges(first_seed: u64) {
         assert!(long_outages > 400, "too tame: {long_outages} checks in long outages");
         assert!(failed_reads > 400, "too tame: {failed_reads} failed reads");
         assert!(fetches > 1000, "too tame: {fetches} fetches");
+        assert!(panics > 200 && hangs > 100, "too tame: {panics} panics and {hangs} hangs");
+        assert!(children > 400 && echoes > 400, "too tame: {children} children and {echoes} echoes");
     }
 }
 

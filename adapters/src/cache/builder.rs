@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     object::{Watchable, built_in_terms, restore_kind, scope_of},
+    observe::Controllers,
     watch::{Events, Options, Server, Supervisor, Watches},
 };
 use futures::{Stream, StreamExt, stream};
@@ -14,11 +15,7 @@ use kube::{
     core::{NamespaceScope, Selector},
 };
 use kube_runtime::watcher;
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 /// Sets a [`Cache`] up, from [`Cache::builder`] or [`Cache::builder_with`].
 ///
@@ -232,7 +229,7 @@ impl<K: Watchable> CacheBuilder<K> {
             objects,
             undecodables,
             watches,
-            store: OnceLock::new(),
+            controllers: Controllers::default(),
             dyntype: self.dyntype,
             lag_limit: self.lag_limit,
         };

@@ -1,7 +1,6 @@
 //! The ledger's differences on their way to a cache's tables.
 
 use super::{
-    hook::Hook,
     undecodable::{Undecodables, Upset},
     update::{Contents, Objects, Update},
 };
@@ -20,7 +19,6 @@ use std::{collections::HashMap, mem, sync::Arc};
 pub(super) struct Edits<K> {
     pub(super) objects: Arc<Objects<K>>,
     pub(super) undecodables: Arc<Undecodables>,
-    pub(super) hook: Option<Box<dyn Hook<K>>>,
     /// In order and never merged: an object that came and went must still be reported.
     rows: Vec<(ObjectKey, Option<Arc<K>>)>,
     upsets: HashMap<ObjectKey, Option<Arc<Undecodable>>>,
@@ -35,11 +33,7 @@ pub(super) struct Edits<K> {
 impl<K: Watchable> Edits<K> {
     pub(super) fn new(objects: Arc<Objects<K>>, undecodables: Arc<Undecodables>) -> Self {
         let (rows, upsets, errors) = Default::default();
-        Self { objects, undecodables, hook: None, rows, upsets, errors, retired: None }
-    }
-
-    pub(super) fn active_hook(&mut self) -> Option<&mut Box<dyn Hook<K>>> {
-        self.hook.as_mut().filter(|hook| hook.is_active())
+        Self { objects, undecodables, rows, upsets, errors, retired: None }
     }
 
     /// Makes the edits visible, and returns an error for each bad state among them.
@@ -76,41 +70,28 @@ impl<K: Watchable> Edits<K> {
             self.upsets.insert(key.clone(), None);
         }
     }
-
-    /// kube's store must not hold a bad object's last good state, or a requeue would reconcile that.
-    fn hide_from_hook(&mut self, key: &ObjectKey) {
-        self.active_hook().into_iter().for_each(|hook| hook.hide(key.as_key_ref()));
-    }
 }
 
 impl<K: Watchable> Sink<Stored<K>> for Edits<K> {
-    fn show(&mut self, key: &ObjectKey, state: Stored<K>, observation: Observation) -> Stored<K> {
+    fn show(&mut self, key: &ObjectKey, state: &Stored<K>, observation: Observation) {
         if observation == Observation::Recreated {
             self.rows.push((key.clone(), None));
         }
-        let object = match state.object {
-            Ok(mut object) => {
-                if let Some(hook) = self.active_hook() {
-                    object = hook.show(object);
-                }
-                self.rows.push((key.clone(), Some(Arc::clone(&object))));
+        match &state.object {
+            Ok(object) => {
+                self.rows.push((key.clone(), Some(Arc::clone(object))));
                 if observation != Observation::New {
                     self.unmark(key);
                 }
-                Ok(object)
             }
             Err(undecodable) => {
-                self.hide_from_hook(key);
-                self.upsets.insert(key.clone(), Some(Arc::clone(&undecodable)));
+                self.upsets.insert(key.clone(), Some(Arc::clone(undecodable)));
                 self.errors.push(undecodable.error.clone());
-                Err(undecodable)
             }
-        };
-        Stored { object, ..state }
+        }
     }
 
     fn hide(&mut self, key: &ObjectKey, _: &Stored<K>) {
-        self.hide_from_hook(key);
         self.rows.push((key.clone(), None));
         self.unmark(key);
     }

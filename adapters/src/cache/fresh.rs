@@ -5,7 +5,7 @@
 
 use super::{
     Cache,
-    intake::{Command, Waiter},
+    intake::{Command, Predicate, Waiter},
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -18,28 +18,44 @@ use futures::{
 };
 use kube::{Resource, ResourceExt};
 use kube_lockfree_core::{
-    ResourceVersion,
+    ObjectKey, ResourceVersion,
     ledger::{KeyRef, Write},
 };
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, iter, sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
 
 /// Most writes arrive sooner than this, and then cost no request.
-const ASK_AFTER: Duration = Duration::from_millis(250);
+pub(super) const ASK_AFTER: Duration = Duration::from_millis(250);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+pub(super) const LONGEST_BETWEEN_QUESTIONS: Duration = Duration::from_secs(16);
 
 /// The cache's task gets this long for its first look, however little patience the caller has.
 const LONGEST_FIRST_CHECK: Duration = Duration::from_secs(5);
 
-type Answers = Vec<(WatchId, Option<ResourceVersion>)>;
+/// By watch, the version at which the server says that it should hold an object, if at all.
+pub(super) type Answers = Vec<(WatchId, Option<ResourceVersion>)>;
+
+/// By watch, the version of each object that the server says that it should hold.
+pub(super) type Listings = Vec<(WatchId, HashMap<ObjectKey, ResourceVersion>)>;
+
+pub(super) fn answers_in(listings: &Listings, key: &ObjectKey) -> Answers {
+    listings.iter().map(|(watch, versions)| (*watch, versions.get(key).cloned())).collect()
+}
+
+/// The waits between one question to the server and the next. It never ends.
+pub(super) fn periods() -> impl Iterator<Item = Duration> {
+    iter::successors(Some(ASK_AGAIN_AFTER), |period| Some((*period * 2).min(LONGEST_BETWEEN_QUESTIONS)))
+}
 
 impl<K: Watchable> Cache<K> {
     /// Waits until the cache has caught up with a create, replace or patch whose response was `written`.
     ///
     /// Afterwards the cache shows that state or a later one, which may be no object at all. The
-    /// response itself is never stored. A write that has not arrived within 250 ms costs one
-    /// metadata request a second, which is how a write outside the cache's selectors is settled.
+    /// response itself is never stored. A write that has not arrived within 250 ms costs a
+    /// metadata request, and more at growing intervals, which is how a write outside the cache's selectors is settled.
     /// A cache fed by your own stream cannot ask, and waits for a later event.
+    ///
+    /// A reconcile that writes through a [tracking client](crate::track_writes) has no need of this.
     ///
     /// ```
     /// # use k8s_openapi::api::core::v1::ConfigMap;
@@ -108,24 +124,22 @@ impl<K: Watchable> Cache<K> {
         predates_it: impl Fn(&K) -> bool + Send + Sync + 'static,
         patience: Duration,
     ) -> Result<(), Error> {
-        let predates_it = Arc::new(predates_it);
+        let predates_it: Predicate<K> = Arc::new(predates_it);
         let name = self.name();
         let key = key_of(object).ok_or_else(|| Error::unnamed(name))?;
         let wait_with = |answers: Answers| {
-            let ((done, is_done), (checked, is_checked)) = (oneshot::channel(), oneshot::channel());
             let write = Write { key: key.into(), version: version_of(object), answers };
-            let waiter = Waiter { write, predates_it: Arc::clone(&predates_it) as _, done };
-            self.handle.watches.send(Command::Wait(waiter, checked));
-            (is_done, is_checked)
+            self.add_waiter(write, Arc::clone(&predates_it))
         };
         let keep_asking = async {
             sleep(ASK_AFTER).await;
-            loop {
-                if let Ok(outcome) = timeout(ASK_AGAIN_AFTER, wait_with(self.ask_servers(key).await).0).await
-                {
+            for period in periods() {
+                let answers = answers_in(&self.ask_servers(key).await, &key.into());
+                if let Ok(outcome) = timeout(period, wait_with(answers).0).await {
                     return outcome;
                 }
             }
+            Err(oneshot::Canceled)
         };
         let (mut is_done, is_checked) = wait_with(Answers::new());
         let outcome = tokio::select! {
@@ -141,9 +155,23 @@ impl<K: Watchable> Cache<K> {
         self.check_decodes(key)
     }
 
-    async fn ask_servers(&self, key: KeyRef<'_>) -> Answers {
-        let answers = (self.coverage().covering(key.namespace).into_iter())
-            .map(|(id, watch)| async move { Some((id, watch.server.as_ref()?.current_version(key).await?)) });
-        join_all(answers).await.into_iter().flatten().collect()
+    /// The first result says that the cache has caught up, and the second that the cache has had its first look.
+    pub(super) fn add_waiter(
+        &self,
+        write: Write<WatchId>,
+        predates_it: Predicate<K>,
+    ) -> (oneshot::Receiver<()>, oneshot::Receiver<()>) {
+        let ((done, is_done), (checked, is_checked)) = (oneshot::channel(), oneshot::channel());
+        self.handle.watches.send(Command(Waiter { write, predates_it, done }, checked));
+        (is_done, is_checked)
+    }
+
+    /// Asks about `key`, or for an empty name about its namespace. A watch whose server does not say is left out.
+    pub(super) async fn ask_servers(&self, key: KeyRef<'_>) -> Listings {
+        let listings = self.coverage().covering(key.namespace).into_iter().map(|(id, watch)| async move {
+            let _permit = watch.questions.acquire().await;
+            Some((id, watch.server.as_ref()?.current_versions(key).await?))
+        });
+        join_all(listings).await.into_iter().flatten().collect()
     }
 }

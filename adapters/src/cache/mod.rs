@@ -5,8 +5,8 @@ mod edits;
 mod events;
 mod filter;
 mod fresh;
-mod hook;
 mod intake;
+mod own_writes;
 mod snapshot;
 mod task;
 mod transform;
@@ -17,7 +17,7 @@ mod watches;
 pub use builder::CacheBuilder;
 pub use events::CacheEvent;
 pub use filter::ChangeFilter;
-pub(crate) use hook::Hook;
+pub(crate) use own_writes::AnyCache;
 use snapshot::find;
 pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
 pub(crate) use transform::Transforms;
@@ -28,21 +28,16 @@ pub(crate) use update::{Objects, RowUpdate, Update, cause_of, object_named_by};
 use crate::{
     error::{Error, ErrorKind},
     object::Watchable,
-    observe::{Health, Stats},
+    observe::{Controllers, Health, Stats},
     query::{Index, Query, SelectorIndex},
     watch::{Coverage, Status, Watches},
 };
-use futures::{Stream, StreamExt, channel::oneshot, future::ready};
+use futures::{Stream, StreamExt, future::ready};
 use intake::Command;
 use kube::{Api, core::Selector};
 use kube_lockfree_core::ledger::{KeyRef, ObjectKey};
-use kube_runtime::{reflector::Store, watcher};
-use std::{
-    fmt,
-    hash::Hash,
-    iter,
-    sync::{Arc, OnceLock},
-};
+use kube_runtime::watcher;
+use std::{fmt, hash::Hash, iter, sync::Arc};
 use update::{updates, with_sizes};
 
 /// The objects of one kind, kept current by one or more watches and read without a lock.
@@ -76,8 +71,7 @@ struct Handle<K: Watchable> {
     undecodables: Arc<Undecodables>,
     /// The task ends when this is dropped.
     watches: Watches<K, Command<K>>,
-    /// kube's view of the cache, which all of its controllers share.
-    store: OnceLock<Store<K>>,
+    controllers: Controllers,
     dyntype: K::DynamicType,
     lag_limit: usize,
 }
@@ -266,23 +260,9 @@ impl<K: Watchable> Cache<K> {
         }
     }
 
-    /// The store that `make` gave on the first call, when its hook was set.
-    pub(crate) fn store(&self, make: impl FnOnce() -> (Store<K>, Box<dyn Hook<K>>)) -> &Store<K> {
-        self.handle.store.get_or_init(|| {
-            let (store, hook) = make();
-            self.handle.watches.send(Command::SetHook(hook));
-            store
-        })
-    }
-
-    pub(crate) fn offer_first_list(&self) {
-        self.handle.watches.send(Command::OfferFirstList);
-    }
-
-    pub(crate) async fn activate_hook(&self) -> Result<(), Error> {
-        let (done, is_done) = oneshot::channel();
-        self.handle.watches.send(Command::ActivateHook(done));
-        is_done.await.map_err(|_| self.stopped())
+    /// Those that reconcile its objects.
+    pub(crate) fn controllers(&self) -> &Controllers {
+        &self.handle.controllers
     }
 
     pub(crate) fn stopped(&self) -> Error {

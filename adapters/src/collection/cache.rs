@@ -2,16 +2,20 @@
 
 use super::{Collection, Followed, Keys, Probe, failure, scope};
 use crate::{
-    cache::{Cache, Objects, Undecodables, Update, health_of},
+    cache::{AnyCache, Cache, Objects, Undecodables, Update, health_of},
     error::Error,
-    object::Watchable,
+    object::{Watchable, state_of},
     observe::Health,
     query::Query,
     watch::{Readers, Status, Verdict},
 };
 use futures::{FutureExt, Stream, future::BoxFuture};
-use kube_lockfree_core::{Equivalent, ObjectKey, table::TermSpace};
-use std::{hash::Hash, iter, sync::Arc};
+use kube_lockfree_core::{Equivalent, ObjectKey, schedule::State, table::TermSpace};
+use std::{
+    hash::Hash,
+    iter,
+    sync::{Arc, Weak},
+};
 
 impl<K: Watchable> Collection for Cache<K> {
     type Key = ObjectKey;
@@ -28,7 +32,16 @@ impl<K: Watchable> Followed<ObjectKey, Arc<K>> for Cache<K> {
 
     fn probe(&self) -> Arc<dyn Probe> {
         let (status, undecodables) = (Arc::clone(self.status()), Arc::clone(self.undecodables()));
-        Arc::new(CacheProbe { status, undecodables, space: self.objects().term_space() })
+        Arc::new(CacheProbe {
+            status,
+            undecodables,
+            space: self.objects().term_space(),
+            cache: self.erased(),
+        })
+    }
+
+    fn state_of(object: &Arc<K>) -> Option<State> {
+        Some(state_of(object.meta()))
     }
 
     fn updates(&self) -> impl Stream<Item = Update<K>> + Send + Unpin + use<K> {
@@ -77,6 +90,7 @@ struct CacheProbe<K: Watchable> {
     status: Arc<Status<K>>,
     undecodables: Arc<Undecodables>,
     space: TermSpace,
+    cache: Weak<dyn AnyCache>,
 }
 
 impl<K: Watchable> Probe for CacheProbe<K> {
@@ -86,6 +100,10 @@ impl<K: Watchable> Probe for CacheProbe<K> {
 
     fn space(&self) -> TermSpace {
         self.space
+    }
+
+    fn cache(&self) -> Option<Arc<dyn AnyCache>> {
+        self.cache.upgrade()
     }
 
     fn own_health(&self) -> Health {

@@ -1,10 +1,13 @@
 //! What caches, derived collections and plain tables have in common, for those who follow them.
 
 mod cache;
+mod own_writes;
 mod table;
 
+pub(crate) use own_writes::{caches_under, catch_up, shows};
+
 use crate::{
-    cache::RowUpdate,
+    cache::{AnyCache, RowUpdate},
     error::Error,
     observe::Health,
     watch::{Readers, Verdict},
@@ -15,6 +18,7 @@ use futures::{
 };
 use kube_lockfree_core::{
     Equivalent,
+    schedule::State,
     table::{RowChange, Table, TermSpace},
 };
 use std::{borrow::Borrow, collections::BTreeMap, hash::Hash, iter, sync::Arc, task::Poll};
@@ -53,6 +57,11 @@ pub(crate) trait Followed<Key: RowKey, Row: Clone + Send + Sync + 'static>:
     fn table(&self) -> &Table<Key, Row, Self::Event>;
 
     fn probe(&self) -> Arc<dyn Probe>;
+
+    /// `None` unless its rows are objects on a server.
+    fn state_of(_row: &Row) -> Option<State> {
+        None
+    }
 
     /// Every update from now on. The stream does not keep the collection running.
     fn updates(&self) -> impl Stream<Item = RowUpdate<Key, Row>> + Send + Unpin + use<Self, Key, Row>;
@@ -95,6 +104,11 @@ pub(crate) trait Probe: Send + Sync {
 
     /// That of its table. A derived collection's is greater than that of each derived input.
     fn space(&self) -> TermSpace;
+
+    /// Itself, if it is a cache that still runs.
+    fn cache(&self) -> Option<Arc<dyn AnyCache>> {
+        None
+    }
 
     /// Leaving out that of its inputs.
     fn own_health(&self) -> Health {

@@ -1,210 +1,196 @@
-//! Hands the objects that are due to kube's scheduler, a slice at a time.
-//!
-//! That scheduler takes requests until there are none, and only then starts a reconcile. So after each slice the
-//! dispatcher has none, until the runtime has run its other tasks.
+//! Passes the updates of a controller's sources to its scheduler, and begins and ends the runs.
 
+use super::handle::ControllerHandle;
 use crate::{
     cache::{Cache, Update},
+    collection::Followed,
     error::Error,
     object::Watchable,
-    observe::{Cause, CauseKind, Causes, export},
-    pace::pause,
-    reads::{Inlet, Triggers, Wakeups},
+    observe::{Cause, CauseKind},
+    reads::{Attachment, Origin, Reads, Triggers, Wakeups},
 };
-use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future::BoxFuture, stream};
-use kube_lockfree_core::ledger::{KeyRef, ObjectKey};
-use kube_runtime::reflector::ObjectRef;
+use kube_lockfree_core::{
+    KeyRef, ObjectKey,
+    queue::{Priority, Work},
+    schedule::{Consumer, Ended, Ending, Scheduler},
+};
 use std::{
-    iter, mem,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, Waker, ready},
-    vec,
+    slice,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Poll},
+    time::Duration,
 };
 
-/// The most updates that are taken from each source, and the most requests that are made, between two pauses.
-const SLICE: usize = 256;
+/// The most updates that are taken from one source before the others have their turn.
+const UPDATES_IN_A_TURN: usize = 256;
 
 pub(crate) struct Dispatcher<K: Watchable> {
-    owners: Cache<K>,
+    pub(crate) owners: Cache<K>,
+    pub(crate) handle: ControllerHandle,
+    pub(crate) wakeups: Wakeups,
+    pub(crate) attachment: Arc<Attachment>,
     sources: Vec<Triggers>,
-    tracked: Inlet,
-    requests: vec::IntoIter<ObjectRef<K>>,
-    /// Updates and requests since the stream was last pending.
-    handled: usize,
-    pause: Option<BoxFuture<'static, ()>>,
-    has_stopped: bool,
+    /// The sources that reconciles have opened by reading.
+    new_sources: Consumer<Triggers>,
+    /// Objects whose deletion may have been missed.
+    to_check: Vec<ObjectKey>,
 }
 
 impl<K: Watchable> Dispatcher<K> {
-    pub(super) fn new(owners: Cache<K>, mut sources: Vec<Triggers>, tracked: Inlet) -> Self {
-        let (name, wakeups) = (Arc::clone(owners.name()), Arc::clone(tracked.wakeups()));
-        sources.extend(own_triggers(&owners, &wakeups));
-        let export = move |()| {
-            export::edges(&name, wakeups.edges());
-            Ok(())
+    pub(super) fn new(
+        owners: Cache<K>,
+        handle: ControllerHandle,
+        mut sources: Vec<Triggers>,
+        debounce: Duration,
+        skips_own_writes: bool,
+    ) -> Self {
+        let (new_sources, everybody) = (Consumer::default(), owners.clone());
+        let attachment =
+            Attachment::new(new_sources.producer(), handle.0.graph.get().cloned(), skips_own_writes);
+        attachment.add_input(owners.probe());
+        sources.insert(0, own_triggers(&owners));
+        let wakeups = Wakeups {
+            scheduler: Scheduler::new(debounce, skips_own_writes),
+            everybody: Box::new(move || Box::new(everybody.keys())),
+            deleted: Vec::new(),
+            has_missed_deletes: false,
         };
-        sources.push(export::ticks().map(export).boxed());
         Self {
             owners,
+            handle,
+            wakeups,
+            attachment: Arc::new(attachment),
             sources,
-            tracked,
-            requests: vec::IntoIter::default(),
-            handled: 0,
-            pause: None,
-            has_stopped: false,
+            new_sources,
+            to_check: Vec::new(),
         }
     }
 
-    /// Lets each source make objects due.
-    fn take_updates(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
-        while let Poll::Ready(Some(Ok(triggers))) = self.tracked.sources.poll_next_unpin(cx) {
-            self.sources.push(triggers);
-        }
-        let mut outcome: Result<(), Error> = Ok(());
+    pub(crate) fn scheduler(&mut self) -> &mut Scheduler<Cause> {
+        &mut self.wakeups.scheduler
+    }
+
+    /// Gives each source a turn, and says whether any may have more. An error says that a collection has stopped, so
+    /// that the controller could only go on with stale data.
+    pub(crate) fn take_updates(&mut self, cx: &mut Context<'_>) -> Result<bool, Error> {
+        self.new_sources.register(cx.waker());
+        self.new_sources.take_all(&mut self.sources);
+        let mut outcome: Result<bool, Error> = Ok(false);
         self.sources.retain_mut(|source| {
-            for _ in 0..SLICE {
-                match source.poll_next_unpin(cx) {
-                    Poll::Ready(Some(Ok(()))) => self.handled += 1,
+            for _ in 0..UPDATES_IN_A_TURN {
+                match source(cx, &mut self.wakeups) {
+                    Poll::Ready(Some(Ok(()))) => {}
                     Poll::Ready(Some(Err(error))) => outcome = Err(error),
                     Poll::Ready(None) => return false,
-                    Poll::Pending => break,
+                    Poll::Pending => return true,
                 }
+            }
+            if let Ok(has_more) = &mut outcome {
+                *has_more = true;
             }
             true
         });
-        outcome
-    }
-
-    fn take_due(&mut self, cx: &mut Context<'_>) {
-        let wakeups = self.tracked.wakeups();
-        let mut dependencies = wakeups.lock();
-        dependencies.keep_up(cx.waker());
-        let due = Vec::from_iter(iter::from_fn(|| dependencies.next_due_with_causes()).take(SLICE));
-        wakeups.count_edges(&mut dependencies);
-        drop(dependencies);
-        if !due.is_empty() {
-            tracing::trace!(source = %self.owners.name(), requests = due.len(), "dispatch");
-        }
-        self.handled += due.len();
-        let due = resolve(&self.owners, due.into_iter().map(|(key, causes)| (key, Causes(causes))));
-        export::triggers(self.owners.name(), due.iter().map(|(_, _, causes)| causes));
-        let announce = |(key, request, causes): (ObjectKey, ObjectRef<K>, Causes)| {
-            tracing::debug!(
-                target: "kube_lockfree::causes",
-                source = %self.owners.name(),
-                object = key.as_key_ref().to_string(),
-                %causes,
-                "triggered"
-            );
-            wakeups.unclaimed.add(key, causes);
-            request
-        };
-        self.requests = Vec::from_iter(due.into_iter().map(announce)).into_iter();
-    }
-
-    /// Every request that is due now, with no pauses.
-    pub(crate) fn drain(&mut self) -> Result<Vec<ObjectRef<K>>, Error> {
-        let (mut requests, mut cx) = (Vec::new(), Context::from_waker(Waker::noop()));
-        loop {
-            self.take_updates(&mut cx)?;
-            self.take_due(&mut cx);
-            requests.extend(&mut self.requests);
-            if mem::take(&mut self.handled) == 0 {
-                return Ok(requests);
+        self.look_for_missed_deletes();
+        if let Some(graph) = &self.attachment.graph {
+            for object in &self.wakeups.deleted {
+                graph.remove_owner(object);
             }
         }
+        Ok(outcome? | self.scheduler().queue().collect() | !self.to_check.is_empty())
+    }
+
+    fn look_for_missed_deletes(&mut self) {
+        if self.wakeups.has_missed_deletes {
+            self.wakeups.has_missed_deletes = false;
+            self.to_check = self.scheduler().objects();
+        }
+        if !self.to_check.is_empty() {
+            for object in self.to_check.split_off(self.to_check.len().saturating_sub(UPDATES_IN_A_TURN)) {
+                self.forget_if_gone(&object);
+            }
+            if self.to_check.is_empty() {
+                self.to_check = Vec::new();
+            }
+        }
+    }
+
+    pub(super) fn forget_if_gone(&mut self, object: &ObjectKey) {
+        if self.owners.objects().read(|owners| owners.get(object).is_none()) {
+            self.wakeups.forget(object);
+        }
+    }
+
+    /// The object to reconcile. One that is absent or undecodable is passed over, and triggers itself later.
+    pub(crate) fn load(&mut self, key: &ObjectKey) -> Option<Arc<K>> {
+        let object = self.owners.objects().get(key);
+        if object.is_some() && self.owners.undecodables().read(|all| all.is_empty() || all.get(key).is_none())
+        {
+            return object;
+        }
+        self.scheduler().pass_over(key);
+        None
+    }
+
+    pub(crate) fn begin(&mut self, work: Work<ObjectKey, Cause>) -> Reads {
+        let name = self.owners.name();
+        let timer =
+            |is_retry: bool| Cause::new(if is_retry { CauseKind::Retry } else { CauseKind::Requeue }, name);
+        Reads::new(self.wakeups.scheduler.begin(work, timer), &self.attachment)
+    }
+
+    pub(crate) fn end(&mut self, reads: &Reads, ending: Ending) -> Ended {
+        let ended = self.scheduler().end(reads.object(), ending);
+        if ended != Ended::Deleted {
+            self.add_to_graph(reads, matches!(ending, Ending::Succeeded(_)));
+        }
+        ended
+    }
+
+    /// A run that has succeeded replaces its object's edges, and any other adds to them.
+    pub(crate) fn add_to_graph(&self, reads: &Reads, has_succeeded: bool) {
+        if let Some((graph, mut labels)) = self.attachment.graph.as_ref().zip(reads.labels()) {
+            if !has_succeeded {
+                labels.extend(graph.targets_of(reads.object()));
+            }
+            graph.replace(reads.object().clone(), labels);
+        }
+    }
+
+    pub(crate) fn count_edges(&mut self) -> usize {
+        let edges = self.scheduler().dependencies.edges();
+        self.handle.0.edges.store(edges, Relaxed);
+        edges
     }
 }
 
-impl<K: Watchable> Unpin for Dispatcher<K> {}
-
-/// An error says that a cache has stopped, so that the controller could only go on with stale data.
-impl<K: Watchable> Stream for Dispatcher<K> {
-    type Item = Result<ObjectRef<K>, Error>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        while !self.has_stopped {
-            if let Some(request) = self.requests.next() {
-                return Poll::Ready(Some(Ok(request)));
-            }
-            if self.handled >= SLICE {
-                (self.handled, self.pause) = (0, Some(pause().boxed()));
-            }
-            if let Some(pause) = &mut self.pause {
-                ready!(pause.poll_unpin(cx));
-                self.pause = None;
-            }
-            let before = self.handled;
-            if let Err(error) = self.take_updates(cx) {
-                self.has_stopped = true;
-                return Poll::Ready(Some(Err(error)));
-            }
-            self.take_due(cx);
-            if self.handled == before {
-                self.handled = 0;
-                break;
-            }
-        }
-        Poll::Pending
-    }
-}
-
-impl<K: Watchable> Drop for Dispatcher<K> {
-    fn drop(&mut self) {
-        export::edges(self.owners.name(), 0);
-    }
-}
-
-fn own_triggers<K: Watchable>(owners: &Cache<K>, wakeups: &Arc<Wakeups>) -> [Triggers; 2] {
-    let (doubt, doubted) = mpsc::unbounded::<Vec<ObjectKey>>();
-    let updates = wakeups.follow(owners.name(), owners.filtered_updates(), move |wakeups, source, update| {
-        // Deletions may have been missed.
-        if matches!(update, Update::Initial(_) | Update::Resync(_)) {
-            doubt.unbounded_send(wakeups.lock().readers().cloned().collect()).ok();
-            doubt.unbounded_send(wakeups.unclaimed.objects()).ok();
-        }
-        let request = |key: &ObjectKey| {
-            wakeups.request([key.clone()], &Cause::of_object(CauseKind::OwnChange, source, Some(key)))
-        };
+fn own_triggers<K: Watchable>(owners: &Cache<K>) -> Triggers {
+    Origin::of(owners).follow(owners.filtered_updates(), |wakeups, origin, update| {
+        let cause = |key: &ObjectKey| Cause::of_object(CauseKind::OwnChange, &origin.name, Some(key));
         match update {
-            Update::Initial(_) => wakeups.wake_all(source, CauseKind::Start),
+            Update::Initial(_) => wakeups.wake_all(&origin.name, CauseKind::Start),
+            Update::Resync(_) => wakeups.has_missed_deletes = true,
             // If a new owner of that name loses dependencies too, its own addition is still to come.
-            Update::Changed(changed) if changed.new_value().is_none() => wakeups.forget(changed.key()),
-            Update::Changed(changed) => request(changed.key()),
+            Update::Changed(change) if change.new_value().is_none() => wakeups.forget(change.key()),
+            Update::Changed(change) => wakeups.scheduler.trigger(
+                slice::from_ref(change.key()),
+                Some(Priority::High),
+                || origin.transition(&change),
+                || cause(change.key()),
+            ),
             // Whatever the filter says of the mended object, its requeues were lost while it was bad.
-            Update::Upset(upset) => request(&upset.key),
+            Update::Upset(upset) => wakeups.scheduler.trigger(
+                slice::from_ref(&upset.key),
+                Some(Priority::High),
+                || None,
+                || cause(&upset.key),
+            ),
             _ => {}
         }
-    });
-    let (owners, wakeups) = (owners.clone(), Arc::clone(wakeups));
-    let sweep = doubted.flat_map(stream::iter).map(move |reader| {
-        if owners.objects().read(|owners| owners.get(&reader).is_none()) {
-            wakeups.forget(&reader);
-        }
-        Ok(())
-    });
-    [updates, sweep.boxed()]
+    })
 }
 
-/// Names each object as the cache does. Otherwise a cluster-scoped one that is triggered with a
-/// namespace would be reconciled twice at once. An absent or undecodable one triggers itself later.
-fn resolve<K: Watchable>(
-    cache: &Cache<K>,
-    due: impl Iterator<Item = (ObjectKey, Causes)>,
-) -> Vec<(ObjectKey, ObjectRef<K>, Causes)> {
-    let undecodables = cache.undecodables().snapshot();
-    cache.objects().read(|contents| {
-        let request = |(key, causes): (ObjectKey, Causes)| {
-            let by_name = || contents.get_key_value(&key.as_key_ref().without_namespace()?);
-            let (key, object) = contents.get_key_value(&key).or_else(by_name)?;
-            let KeyRef { namespace, name } = key.as_key_ref();
-            let mut reference = ObjectRef::new_with(name, cache.dyntype().clone());
-            // Only the object tells an empty namespace from none, but it is seldom in the CPU's cache.
-            reference.namespace =
-                if namespace.is_empty() { object.meta().namespace.clone() } else { Some(namespace.into()) };
-            undecodables.get(key).is_none().then(|| (key.clone(), reference, causes))
-        };
-        due.filter_map(request).collect()
-    })
+/// The key under which the cache holds an object. Otherwise a cluster-scoped one that is triggered with a namespace
+/// would have two. An absent one triggers itself when it comes.
+pub(super) fn resolve<K: Watchable>(owners: &Cache<K>, key: KeyRef<'_>) -> Option<ObjectKey> {
+    owners.objects().read(|all| Some(key.candidates().find_map(|key| all.get_key_value(&key))?.0.clone()))
 }

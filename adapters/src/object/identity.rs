@@ -4,6 +4,8 @@ use kube::{Resource, core::ObjectMeta};
 use kube_lockfree_core::{
     ResourceVersion,
     ledger::{Identity, KeyRef},
+    schedule::State,
+    table::{Term, TermSpace},
 };
 use std::fmt;
 
@@ -27,6 +29,25 @@ pub(crate) fn identity_of(object: &impl Resource) -> Identity<'_> {
 
 pub(crate) fn version_of(object: &impl Resource) -> Option<ResourceVersion> {
     identity_of(object).resource_version()
+}
+
+/// Stands for a resource under all of its API versions.
+pub(crate) fn resource_term(group: &str, plural: &str) -> Term {
+    TermSpace::BUILT_IN.term((group, plural))
+}
+
+pub(crate) fn uid_term(uid: &str) -> Term {
+    TermSpace::BUILT_IN.term(uid)
+}
+
+pub(crate) fn state_of(meta: &ObjectMeta) -> State {
+    let identity = identity_in(meta);
+    State {
+        uid: uid_term(identity.uid),
+        version: identity.resource_version(),
+        has_finalizers: meta.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty()),
+        is_terminating: meta.deletion_timestamp.is_some(),
+    }
 }
 
 /// Displays an object as `namespace/name@version`, which is all of it that is safe to print.

@@ -9,7 +9,7 @@ mod terms;
 mod text;
 
 pub(crate) use arrival::{Arrival, Decoder, Undecodable, record_of};
-pub(crate) use identity::{Brief, identity_of, key_of, version_of};
+pub(crate) use identity::{Brief, identity_of, key_of, resource_term, state_of, uid_term, version_of};
 pub use kind::restore_kind;
 pub(crate) use kind::scope_of;
 pub(crate) use raw::Raw;
@@ -21,7 +21,7 @@ pub(crate) use text::Text;
 use serde::de::DeserializeOwned;
 use std::{fmt::Debug, hash::Hash};
 
-/// Shorthand for the bounds that kube's `Controller` puts on a resource. Every such type implements it.
+/// Shorthand for the bounds that a cache puts on a resource. Every such type implements it.
 pub trait Watchable:
     kube::Resource<DynamicType: Clone + Debug + Eq + Hash>
     + Clone

@@ -1,6 +1,6 @@
 //! Why an object is reconciled.
 
-use kube_lockfree_core::{dependency, ledger::ObjectKey};
+use kube_lockfree_core::{ledger::ObjectKey, queue, schedule};
 use std::{fmt, sync::Arc};
 
 /// One reason for a reconcile. `Display` gives names, and never contents: `Secret prod/tls changed`.
@@ -35,8 +35,15 @@ pub enum CauseKind {
     Installed,
     /// An optional kind was removed.
     Uninstalled,
-    /// A [source](crate::ControllerBuilder::triggered_by) named it.
+    /// A [source](crate::ControllerBuilder::triggered_by) named it, or
+    /// [asked for every object](crate::ControllerBuilder::reconcile_all_on).
     Source,
+    /// A cache now shows a write that its own reconcile made.
+    OwnWrite,
+    /// Its last reconcile asked for this one, and nothing else has.
+    Requeue,
+    /// Its last reconcile failed, and the delay after that has passed.
+    Retry,
 }
 
 impl Cause {
@@ -60,11 +67,17 @@ impl Cause {
         &self.origin
     }
 
-    /// The namespace and name of the object that was added, changed or deleted, or of such a row if an
+    /// The namespace and name of the object that was added, changed, deleted or written, or of such a row if an
     /// [`ObjectKey`] is its key.
     #[must_use]
     pub fn object(&self) -> Option<(&str, &str)> {
         self.object.as_ref().map(ObjectKey::as_key_ref).map(|key| (key.namespace, key.name))
+    }
+}
+
+impl schedule::Cause for Cause {
+    fn into_echo(self) -> Self {
+        Self { kind: CauseKind::OwnWrite, ..self }
     }
 }
 
@@ -73,6 +86,9 @@ impl fmt::Display for Cause {
         let verb = match self.kind {
             CauseKind::Start => return f.write_str("start"),
             CauseKind::OwnChange => return f.write_str("own change"),
+            CauseKind::Requeue => return f.write_str("requeue"),
+            CauseKind::Retry => return f.write_str("retry"),
+            CauseKind::OwnWrite => "written",
             CauseKind::Added => "added",
             CauseKind::Changed => "changed",
             CauseKind::Deleted => "deleted",
@@ -91,10 +107,10 @@ impl fmt::Display for Cause {
     }
 }
 
-/// The reasons for a reconcile, from [`Tracker::take_causes`](crate::Tracker::take_causes): the first 8 that
+/// The reasons for a reconcile, from [`Reads::causes`](crate::Reads::causes): the first 8 that
 /// differ, and a count of the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Causes(pub(crate) dependency::Causes<Cause>);
+pub struct Causes(pub(crate) queue::Causes<Cause>);
 
 impl Causes {
     /// The causes that were kept.
@@ -109,7 +125,7 @@ impl Causes {
         self.0.more()
     }
 
-    /// Whether none is known, as for a requeue.
+    /// Whether there are none. A controller's reconcile always has one.
     #[must_use]
     pub fn is_empty(&self) -> bool {
         self.named().is_empty()

@@ -8,7 +8,8 @@ use std::{
     fmt,
 };
 
-/// What one controller's reconciles depend on through tracked reads, from [`Tracker::graph`](crate::Tracker::graph).
+/// What one controller's reconciles depend on through tracked reads, from
+/// [`ControllerHandle::graph`](crate::ControllerHandle::graph).
 ///
 /// It holds names, and never contents. An object's name is `NAMESPACE/NAME`, or `NAME` if it is cluster-scoped. The
 /// methods that narrow it give a graph again, so each answer can be serialized or drawn.

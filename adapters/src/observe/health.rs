@@ -4,7 +4,8 @@ use crate::error::Error;
 use std::fmt;
 
 /// Whether a cache can be trusted, with the current error of each failing watch, and of up to 10 objects
-/// that do not deserialize or cannot be fetched. A [derived collection](crate::Derived::health) has one too.
+/// that do not deserialize or cannot be fetched. A [derived collection](crate::Derived::health) has one too, and so
+/// has a [controller](crate::ControllerHandle::health).
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::Secret;
@@ -19,11 +20,12 @@ use std::fmt;
 pub enum Health {
     /// Every watch has listed and works, and every object deserializes.
     Healthy,
-    /// Some watches fail, or some objects do not deserialize or cannot be fetched. The rest is current.
+    /// Some watches fail, or some objects do not deserialize or cannot be fetched, or their reconciles hang or panic.
+    /// The rest is current.
     Degraded(Vec<Error>),
     /// The cache is not [ready](crate::Cache::ready): a watch has yet to list.
     Starting(Vec<Error>),
-    /// Every watch fails. The cache shows its last good state.
+    /// Every watch fails. The cache shows its last good state. Or hung reconciles leave a controller no slot.
     Stale(Vec<Error>),
     /// The cache will never change again.
     Stopped(Error),

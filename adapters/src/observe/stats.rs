@@ -1,7 +1,7 @@
 //! Sizes and counters.
 
 use crate::error::Error;
-use kube_lockfree_core::Feed;
+use kube_lockfree_core::{Feed, ResourceVersion};
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::{Duration, SystemTime},
@@ -49,6 +49,8 @@ pub(crate) struct Counters {
     /// Milliseconds since the Unix epoch, or zero for never.
     last_contact: AtomicU64,
     last_error: Feed<Option<Error>, ()>,
+    /// The highest numeric version of any object since the last rewind, or zero.
+    newest_version: AtomicU64,
 }
 
 impl Counters {
@@ -67,6 +69,18 @@ impl Counters {
         let error = error.clone();
         self.last_error.update(move |_| Some((Some(error.clone()), Vec::new())));
         self.errors.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn note_version(&self, version: &str) {
+        self.newest_version.fetch_max(version.parse().unwrap_or(0), Relaxed);
+    }
+
+    pub(crate) fn forget_versions(&self) {
+        self.newest_version.store(0, Relaxed);
+    }
+
+    pub(crate) fn newest_version(&self) -> Option<ResourceVersion> {
+        Some(self.newest_version.load(Relaxed)).filter(|version| *version > 0).map(Into::into)
     }
 
     pub(crate) fn note_contact(&self) {

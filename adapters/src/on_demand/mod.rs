@@ -42,7 +42,7 @@ use std::{fmt, sync::Arc, time::Duration};
 ///     OnDemandCache::watch(Api::all(client), watcher::Config::default())
 /// }
 ///
-/// async fn has_tls(reads: &Reads<Deployment>, secrets: &OnDemandCache<Secret>) -> Result<bool, Error> {
+/// async fn has_tls(reads: &Reads, secrets: &OnDemandCache<Secret>) -> Result<bool, Error> {
 ///     let secret = reads.get_on_demand(secrets, "prod", "tls").await?;
 ///     Ok(secret.is_some_and(|secret| secret.data.iter().any(|data| data.contains_key("tls.key"))))
 /// }

@@ -1,115 +1,74 @@
-//! Ties a tracker to one controller, and subscribes that to the collections which its reconciles read.
+//! What a controller shares with its reconciles, and how it comes to follow the collections that they read.
 
 use super::{
     follower::{dropped, wake},
-    wakeups::{Triggers, Wakeups},
+    label::Graph,
+    wakeups::{Origin, Triggers},
 };
-use crate::{cache::Cache, collection::Collection, object::Watchable};
-use futures::{StreamExt, stream};
-use kube_lockfree_core::{
-    SnapshotSet,
-    source::{self, Receiver, Sender},
-    table::TermSpace,
+use crate::{
+    cache::{RowUpdate, cause_of},
+    collection::{Collection, Probe},
 };
-use std::{
-    convert::identity,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use futures::{StreamExt, future::lazy, stream};
+use kube_lockfree_core::{SnapshotMap, SnapshotSet, schedule::Producer, table::TermSpace};
+use std::{convert::identity, sync::Arc};
 
-/// What a tracker knows of its controller.
-pub(super) struct Attachment {
-    name: Arc<str>,
-    pub(super) wakeups: Arc<Wakeups>,
-    inputs: Arc<SnapshotSet<TermSpace>>,
-    to_controller: Sender<Triggers>,
-    keeps_graph: AtomicBool,
-    has_ended: AtomicBool,
-    has_logged_its_end: AtomicBool,
-}
-
-/// The controller's end of an attachment. Dropping it says that the controller has ended.
-pub(crate) struct Inlet {
-    /// The triggers of each collection that is read.
-    pub(crate) sources: Receiver<Triggers>,
-    attachment: Arc<Attachment>,
-}
-
-impl Inlet {
-    pub(crate) fn wakeups(&self) -> &Arc<Wakeups> {
-        &self.attachment.wakeups
-    }
-}
-
-impl Drop for Inlet {
-    fn drop(&mut self) {
-        self.attachment.has_ended.store(true, Relaxed);
-        self.attachment.wakeups.lock().end_leases();
-    }
+pub(crate) struct Attachment {
+    /// Every collection that the controller follows, for whatever reason.
+    pub(crate) inputs: Arc<SnapshotMap<TermSpace, Arc<dyn Probe>>>,
+    /// Those whose changes wake their readers.
+    read: Arc<SnapshotSet<TermSpace>>,
+    to_controller: Producer<Triggers>,
+    pub(crate) graph: Option<Arc<Graph>>,
+    pub(crate) skips_own_writes: bool,
 }
 
 impl Attachment {
-    pub(super) fn new<K: Watchable>(owners: &Cache<K>) -> (Arc<Self>, Inlet) {
-        let (name, owners) = (Arc::clone(owners.name()), owners.clone());
-        let wakeups = Arc::new(Wakeups::new(move || Box::new(owners.keys())));
-        let (to_controller, sources) = source::channel("tracked caches", usize::MAX);
-        let (inputs, keeps_graph, has_ended, has_logged_its_end) = Default::default();
-        let attachment = Arc::new(Self {
-            name,
-            wakeups,
-            inputs,
-            to_controller,
-            keeps_graph,
-            has_ended,
-            has_logged_its_end,
-        });
-        (Arc::clone(&attachment), Inlet { sources, attachment })
-    }
-
-    pub(super) fn keep_graph(&self) {
-        self.keeps_graph.store(true, Relaxed);
+    pub(crate) fn new(
+        to_controller: Producer<Triggers>,
+        graph: Option<Arc<Graph>>,
+        skips_own_writes: bool,
+    ) -> Self {
+        Self { inputs: Arc::default(), read: Arc::default(), to_controller, graph, skips_own_writes }
     }
 
     pub(super) fn keeps_graph(&self) -> bool {
-        self.keeps_graph.load(Relaxed)
+        self.graph.is_some()
     }
 
-    pub(super) fn has_ended(&self) -> bool {
-        self.has_ended.load(Relaxed)
-    }
-
-    /// Logs, once, if there is no controller.
-    pub(super) fn check(&self) {
-        if self.has_ended() && !self.has_logged_its_end.swap(true, Relaxed) {
-            tracing::error!(
-                source = %self.name,
-                "this tracker's reads trigger nothing: its builder was dropped or its controller has ended. \
-                 `Tracker::controller` gives it a new one"
-            );
-        }
+    pub(crate) fn add_input(&self, input: Arc<dyn Probe>) {
+        self.inputs.insert(input.space(), input);
     }
 
     pub(super) fn subscribe_to(&self, input: &impl Collection) {
-        self.check();
         let space = input.table().term_space();
-        if self.has_ended() || self.inputs.contains(&space) {
+        if self.read.contains(&space) {
             return;
         }
         // Subscribe before saying so: whoever finds the input in the set reads it at once.
         let updates = input.updates();
-        if !self.inputs.insert(space) {
+        self.add_input(input.probe());
+        if !self.read.insert(space) {
             return;
         }
-        let inputs = Arc::clone(&self.inputs);
-        let updates = updates.chain(stream::once(async move {
+        let (inputs, read) = (Arc::clone(&self.inputs), Arc::clone(&self.read));
+        let updates = updates.chain(stream::once(lazy(move |_| {
             inputs.remove(&space);
+            read.remove(&space);
             dropped()
-        }));
-        let triggers = self.wakeups.follow(input.probe().name(), updates, move |wakeups, name, update| {
-            wake(&mut wakeups.lock(), (name, space), &update, identity);
-        });
-        self.to_controller.send(triggers).ok();
+        })));
+        self.to_controller.push(Origin::of(input).follow(
+            updates,
+            move |wakeups, origin, update| match update {
+                RowUpdate::Changed(change) => {
+                    wakeups.scheduler.wake(
+                        &change,
+                        || origin.transition(&change),
+                        || cause_of(&change, &origin.name),
+                    );
+                }
+                other => wake(&mut wakeups.scheduler.dependencies, (&origin.name, space), &other, identity),
+            },
+        ));
     }
 }

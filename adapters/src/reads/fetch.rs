@@ -11,7 +11,7 @@ use futures::{TryStreamExt, future::ready, stream::FuturesUnordered};
 use kube::core::PartialObjectMeta;
 use std::sync::Arc;
 
-impl<K: Watchable> Reads<K> {
+impl Reads {
     /// As [`Reads::get`], but it fetches the object unless that is held at the watched version.
     ///
     /// The object is never older than the cache's metadata. A name that does not exist costs no request. It waits

@@ -3,7 +3,7 @@
 //! Whether a collection can be read is itself something that is read. So each read looks at the verdict, registers
 //! under a topic for that verdict, reads, and looks at the verdict again.
 
-use super::label;
+use super::label::Label;
 use crate::{
     cache::{Cache, RowUpdate, cause_of, find_selectable, object_named_by},
     collection::{Collection, Rows, scope},
@@ -52,9 +52,8 @@ pub(crate) trait Follower {
     /// Has the updates of `input` passed to [`wake`] from now on.
     fn follow(&self, input: &impl Collection);
 
-    fn keeps_graph(&self) -> bool {
-        false
-    }
+    /// Notes a read for the dependency graph, if one is kept.
+    fn label(&self, _label: impl FnOnce() -> Label) {}
 
     /// What `read` gives, and the namespaces that are refused.
     fn try_read<T>(
@@ -90,13 +89,7 @@ pub(crate) trait Follower {
             key.candidates().find_map(|key| self.reads().get_under(Some(topic), cache.objects(), &key, part))
         };
         let (object, _) = ready!(self.try_read(cache, Some(key.namespace), get))?;
-        if self.keeps_graph() {
-            let found = object.as_deref().and_then(key_of).unwrap_or(key);
-            for key in key.candidates() {
-                let label = (key == found).then(|| label::of_object(cache.name(), key.into()));
-                self.reads().label_key(cache.objects().term_space(), &key, part, label);
-            }
-        }
+        self.label(|| Label::of_object(cache, object.as_deref().and_then(key_of).unwrap_or(key)));
         Poll::Ready(cache.check_decodes(key).map(|()| object))
     }
 
@@ -116,9 +109,7 @@ pub(crate) trait Follower {
             (rows, before.into_iter().chain(select_unreadable()))
         };
         let ((mut rows, unreadable), refused) = ready!(self.try_read(cache, query.namespace(), select))?;
-        if self.keeps_graph() {
-            self.reads().label_query(cache.objects().term_space(), &whole, label::of_list(cache, query));
-        }
+        self.label(|| Label::of_list(cache, query));
         let is_wanted = |key: &ObjectKey| {
             !Self::LEAVES_OUT_REFUSED
                 || refused.is_empty()
@@ -162,15 +153,7 @@ pub(crate) trait Follower {
         }
         self.follow(rows);
         let row = self.reads().get_under(Some(topic(table.term_space(), None, true)), table, key, part);
-        if self.keeps_graph() {
-            let object = table.read(|it| object_named_by(it.get_key_value(key)?.0).cloned());
-            self.reads().label_key(
-                table.term_space(),
-                key,
-                part,
-                Some(label::of_row(rows.probe().name(), object)),
-            );
-        }
+        self.label(|| Label::of_row(rows, key));
         if row.is_some() && rows.doubt(key).is_none() {
             return Poll::Ready(Ok(row));
         }
@@ -192,9 +175,7 @@ pub(crate) trait Follower {
         let query = query.clone().for_part(part);
         let select = |topic: Topic| self.reads().select_under(Some(topic), rows.table(), &query);
         let (selected, _) = ready!(self.try_read(rows, None, select))?;
-        if self.keeps_graph() {
-            self.reads().label_query(rows.table().term_space(), &query, label::of_rows(rows.probe().name()));
-        }
+        self.label(|| Label::of_rows(rows, &query));
         Poll::Ready(Ok(selected))
     }
 }

@@ -6,12 +6,10 @@ mod follower;
 mod label;
 mod reconcile;
 mod rows;
-mod tracker;
-mod unclaimed;
 mod wakeups;
 
-pub(crate) use attachment::Inlet;
+pub(crate) use attachment::Attachment;
 pub(crate) use follower::{Answer, Follower, Selected, dropped, wake};
+pub(crate) use label::{Graph, inputs_of};
 pub use reconcile::Reads;
-pub use tracker::Tracker;
-pub(crate) use wakeups::{Triggers, Wakeups};
+pub(crate) use wakeups::{Origin, Triggers, Wakeups};

@@ -3,46 +3,99 @@
 use super::{
     attachment::Attachment,
     follower::{Answer, Follower},
+    label::Label,
 };
 use crate::{
     cache::Cache,
-    collection::{Collection, scope},
+    collection::{self, Collection, failure, scope},
     error::Error,
     object::Watchable,
+    observe::{Cause, Causes},
     query::Query,
 };
+use futures::FutureExt;
 use kube_lockfree_core::{
     KeyRef, ObjectKey,
     dependency::{self, Lease},
+    schedule::Run,
     table::Part,
 };
-use std::{fmt, sync::Arc, task::Poll};
+use std::{
+    fmt,
+    sync::{Arc, Mutex, PoisonError},
+    task::Poll,
+};
 
-/// The reads of one reconcile, from [`Tracker::begin`](crate::Tracker::begin).
+tokio::task_local! {
+    /// Those of the reconcile that is being polled.
+    static CURRENT: Reads;
+}
+
+/// What one reconcile reads through. Reading is what subscribes: its object is reconciled again when an object that it
+/// read changes, appears or goes, and when an object enters, changes within or leaves a list that it made.
 ///
-/// Each read becomes a dependency before it happens, so no update can slip between the two. A reconcile
-/// that fails, panics or is cancelled keeps both its new dependencies and its earlier ones. Reads may run
-/// concurrently, say in `join!`.
-#[must_use = "read through it, then call `finish`"]
-pub struct Reads<K: Watchable> {
-    reads: dependency::Reads<ObjectKey>,
-    owners: Cache<K>,
-    attachment: Arc<Attachment>,
+/// Each read becomes a dependency before it happens, so no update can slip between the two. After a reconcile that
+/// succeeds, the dependencies are exactly what it read. One that fails, panics or times out keeps the earlier ones too.
+///
+/// A read first waits until its cache shows the [writes](crate::track_writes) of this object's reconciles that could
+/// change its answer. Reads may run concurrently, say in `join!`, and clones belong to the same reconcile.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{Pod, Secret, Service};
+/// # use kube::core::Selector;
+/// # use kube_lockfree::{Action, Caches, Error, Query, Reads};
+/// # use std::sync::Arc;
+/// async fn reconcile(service: Arc<Service>, reads: Reads, caches: Arc<Caches>) -> Result<Action, Error> {
+///     let tls = reads.get(&caches.get::<Secret>(), "prod", "tls").await?;
+///     let web = Selector::from_iter([("tier", "web")]);
+///     let backends = reads.list(&caches.get::<Pod>(), &Query::all().matching(web)).await?;
+///     // ...act on `tls` and `backends`...
+///     Ok(Action::await_change())
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Reads {
+    pub(crate) run: Arc<Run<Cause>>,
+    pub(crate) attachment: Arc<Attachment>,
+    /// What it has read, if the controller keeps a graph.
+    labels: Option<Arc<Mutex<Vec<Label>>>>,
 }
 
-impl<K: Watchable> Drop for Reads<K> {
-    fn drop(&mut self) {
-        // The owner's deletion may have been handled before these reads were registered.
-        if self.owners.objects().read(|owners| owners.get(self.reads.reader()).is_none()) {
-            self.reads.forget();
-        }
-        self.attachment.wakeups.keep_the_log_short();
+impl Reads {
+    pub(crate) fn new(run: Arc<Run<Cause>>, attachment: &Arc<Attachment>) -> Self {
+        Self { run, attachment: Arc::clone(attachment), labels: attachment.keeps_graph().then(Arc::default) }
     }
-}
 
-impl<K: Watchable> Reads<K> {
-    pub(super) fn new(owners: &Cache<K>, attachment: Arc<Attachment>, key: ObjectKey) -> Self {
-        Self { reads: attachment.wakeups.recorder.begin(key), owners: owners.clone(), attachment }
+    /// Those of the reconcile that this task is in, if any.
+    pub(crate) fn current() -> Option<Self> {
+        CURRENT.try_with(Self::clone).ok()
+    }
+
+    pub(crate) fn object(&self) -> &ObjectKey {
+        self.run.reads.reader()
+    }
+
+    /// Why this reconcile runs. Of an object or list that was read, only the first change is named, as later ones
+    /// trigger nothing until it is read again.
+    #[must_use]
+    pub fn causes(&self) -> Causes {
+        Causes(self.run.causes.clone())
+    }
+
+    /// Makes the [writes](crate::track_writes) of `future` count as this reconcile's. Only a task that the reconcile
+    /// spawns, and waits for, needs it.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::ConfigMap;
+    /// # use kube::Api;
+    /// # use kube_lockfree::Reads;
+    /// # async fn create(reads: Reads, api: Api<ConfigMap>, map: ConfigMap) -> anyhow::Result<()> {
+    /// tokio::spawn(reads.scope(async move { api.create(&Default::default(), &map).await })).await??;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        CURRENT.scope(self.clone(), future)
     }
 
     /// Reads an object as [`Cache::get`] does, and depends on it, even if it does not exist.
@@ -64,7 +117,10 @@ impl<K: Watchable> Reads<K> {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Arc<Input>>, Error> {
-        answer(cache, Some(namespace), || self.try_get(cache, KeyRef { namespace, name }, None)).await
+        self.answer(cache, Some(namespace), Some(name), || {
+            self.try_get(cache, KeyRef { namespace, name }, None)
+        })
+        .await
     }
 
     /// What `part` makes of an object. The reconcile is triggered only when that differs, or the object comes or goes.
@@ -75,7 +131,7 @@ impl<K: Watchable> Reads<K> {
     /// ```
     /// # use k8s_openapi::api::core::v1::{Pod, Service};
     /// # use kube_lockfree::{Cache, Error, Reads};
-    /// async fn address(reads: &Reads<Service>, pods: &Cache<Pod>) -> Result<Option<String>, Error> {
+    /// async fn address(reads: &Reads, pods: &Cache<Pod>) -> Result<Option<String>, Error> {
     ///     Ok(reads.get_part(pods, "prod", "db-0", |pod| pod.status.as_ref()?.pod_ip.clone()).await?.flatten())
     /// }
     /// ```
@@ -90,7 +146,9 @@ impl<K: Watchable> Reads<K> {
         part: fn(&Input) -> P,
     ) -> Result<Option<P>, Error> {
         let (key, tracked) = (KeyRef { namespace, name }, Part::new(part));
-        let object = answer(cache, Some(namespace), || self.try_get(cache, key, Some(&tracked))).await?;
+        let object = self
+            .answer(cache, Some(namespace), Some(name), || self.try_get(cache, key, Some(&tracked)))
+            .await?;
         Ok(object.as_deref().map(part))
     }
 
@@ -106,7 +164,8 @@ impl<K: Watchable> Reads<K> {
         cache: &Cache<Input>,
         query: &Query<Input>,
     ) -> Result<Vec<Arc<Input>>, Error> {
-        let objects = answer(cache, query.namespace(), || self.try_list(cache, query, None)).await?;
+        let objects =
+            self.answer(cache, query.namespace(), None, || self.try_list(cache, query, None)).await?;
         Ok(objects.into_iter().map(|(_, object)| object).collect())
     }
 
@@ -122,8 +181,9 @@ impl<K: Watchable> Reads<K> {
         part: fn(&Input) -> P,
     ) -> Result<Vec<P>, Error> {
         let tracked = Part::new(part);
-        let objects =
-            answer(cache, query.namespace(), || self.try_list(cache, query, Some(&tracked))).await?;
+        let objects = self
+            .answer(cache, query.namespace(), None, || self.try_list(cache, query, Some(&tracked)))
+            .await?;
         Ok(objects.iter().map(|(_, object)| part(object)).collect())
     }
 
@@ -132,59 +192,89 @@ impl<K: Watchable> Reads<K> {
     /// # Errors
     /// As for [`Reads::list`] across namespaces, but never for an object that does not deserialize.
     pub async fn is_absent<Input: Watchable>(&self, cache: &Cache<Input>) -> Result<bool, Error> {
-        answer(cache, None, || self.try_is_absent(cache)).await
-    }
-
-    /// Says that these reads are complete, and drops the dependencies that the owner no longer reads.
-    ///
-    /// Those are the ones that nothing has read since this crate last asked for the owner to be reconciled. So
-    /// the reads of another `Reads` in the same reconcile stay, and it is safe to call before a write that may
-    /// fail. Without this call old dependencies stay until the owner is deleted. That costs needless reconciles,
-    /// but never a missed one.
-    pub fn finish(self) {
-        self.reads.finish();
+        self.answer(cache, None, None, || self.try_is_absent(cache)).await
     }
 
     /// Depends on `lease`, unless it is void. Its cache must have been read already.
     pub(super) fn keep(&self, lease: &Lease) -> bool {
-        self.reads.keep(lease)
+        self.run.reads.keep(lease)
+    }
+
+    /// Makes a read, again whenever it has had to wait for `input` to list. With a `name`, it reads only that.
+    pub(super) async fn answer<T>(
+        &self,
+        input: &impl Collection,
+        namespace: Option<&str>,
+        name: Option<&str>,
+        read: impl Fn() -> Answer<T>,
+    ) -> Result<T, Error> {
+        if !self.run.writes.is_empty() {
+            // A cache that is refused will not come to show them.
+            if failure(input.verdict(scope(namespace))).is_some()
+                && let Poll::Ready(Err(error)) = read()
+            {
+                return Err(error);
+            }
+            let key = namespace.zip(name).map(|(namespace, name)| KeyRef { namespace, name });
+            // Boxed, so that the many reconciles that have not written stay small.
+            self.wait_for_writes(input, namespace, key).boxed().await;
+        }
+        loop {
+            if let Poll::Ready(answer) = read() {
+                return answer;
+            }
+            input.settled(scope(namespace)).await;
+        }
+    }
+
+    async fn wait_for_writes(
+        &self,
+        input: &impl Collection,
+        namespace: Option<&str>,
+        key: Option<KeyRef<'_>>,
+    ) {
+        let (probe, log) = (input.probe(), &self.run.writes);
+        for write in log.awaited_by(probe.space(), key) {
+            let written_in = write.key.as_key_ref().namespace;
+            if scope(namespace).zip(scope(Some(written_in))).is_some_and(|(read, written)| read != written) {
+                continue;
+            }
+            if !collection::shows(&probe, &write) {
+                collection::catch_up(Arc::clone(&probe), &write).await;
+            }
+            log.mark_shown(&write, probe.space());
+        }
+    }
+
+    /// `None` unless the controller keeps a graph.
+    pub(crate) fn labels(&self) -> Option<Vec<Label>> {
+        Some(self.labels.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).clone())
     }
 }
 
-impl<K: Watchable> Follower for Reads<K> {
+impl Follower for Reads {
     type Reader = ObjectKey;
 
     const LEAVES_OUT_REFUSED: bool = true;
 
     fn reads(&self) -> &dependency::Reads<ObjectKey> {
-        &self.reads
+        &self.run.reads
     }
 
     fn follow(&self, input: &impl Collection) {
         self.attachment.subscribe_to(input);
     }
 
-    fn keeps_graph(&self) -> bool {
-        self.attachment.keeps_graph()
-    }
-}
-
-/// Makes a read, again whenever it has had to wait for `input` to list.
-pub(super) async fn answer<T>(
-    input: &impl Collection,
-    namespace: Option<&str>,
-    read: impl Fn() -> Answer<T>,
-) -> Result<T, Error> {
-    loop {
-        if let Poll::Ready(answer) = read() {
-            return answer;
+    fn label(&self, label: impl FnOnce() -> Label) {
+        if let Some(labels) = &self.labels {
+            let label = label();
+            labels.lock().unwrap_or_else(PoisonError::into_inner).push(label);
         }
-        input.settled(scope(namespace)).await;
     }
 }
 
-impl<K: Watchable> fmt::Debug for Reads<K> {
+impl fmt::Debug for Reads {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Reads({})", self.reads.reader().as_key_ref())
+        write!(f, "Reads({})", self.object())
     }
 }

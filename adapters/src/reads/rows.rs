@@ -1,17 +1,14 @@
 //! A reconcile's tracked reads of derived collections and plain tables.
 
-use super::{
-    follower::Follower,
-    reconcile::{Reads, answer},
-};
-use crate::{collection::Rows, error::Error, object::Watchable};
+use super::{follower::Follower, reconcile::Reads};
+use crate::{collection::Rows, error::Error};
 use kube_lockfree_core::{
     Equivalent,
     table::{Part, Query},
 };
 use std::{borrow::Borrow, hash::Hash};
 
-impl<K: Watchable> Reads<K> {
+impl Reads {
     /// Reads a row of a [derived collection](crate::Derived) or a table, and depends on it, even if it does not exist.
     ///
     /// Unless the row is there and current, it waits while the collection waits for an input to list.
@@ -26,7 +23,7 @@ impl<K: Watchable> Reads<K> {
         rows: &C,
         key: &Q,
     ) -> Result<Option<C::Row>, Error> {
-        answer(rows, None, || self.try_get_row(rows, key, None)).await
+        self.answer(rows, None, None, || self.try_get_row(rows, key, None)).await
     }
 
     /// As [`Reads::get_row`], for a [part](Reads::get_part) of the row.
@@ -40,7 +37,7 @@ impl<K: Watchable> Reads<K> {
         part: fn(&C::Value) -> P,
     ) -> Result<Option<P>, Error> {
         let tracked = Part::new(part);
-        let row = answer(rows, None, || self.try_get_row(rows, key, Some(&tracked))).await?;
+        let row = self.answer(rows, None, None, || self.try_get_row(rows, key, Some(&tracked))).await?;
         Ok(row.map(|row| part(row.borrow())))
     }
 
@@ -57,7 +54,7 @@ impl<K: Watchable> Reads<K> {
         rows: &C,
         query: &Query<C::Row>,
     ) -> Result<Vec<(C::Key, C::Row)>, Error> {
-        answer(rows, None, || self.try_list_rows(rows, query, None)).await
+        self.answer(rows, None, None, || self.try_list_rows(rows, query, None)).await
     }
 
     /// As [`Reads::list_rows`], for a [part](Reads::get_part) of each row.
@@ -70,7 +67,8 @@ impl<K: Watchable> Reads<K> {
         query: &Query<C::Row>,
         part: fn(&C::Value) -> P,
     ) -> Result<Vec<(C::Key, P)>, Error> {
-        let selected = answer(rows, None, || self.try_list_rows(rows, query, Some(Part::new(part)))).await?;
+        let selected =
+            self.answer(rows, None, None, || self.try_list_rows(rows, query, Some(Part::new(part)))).await?;
         Ok(selected.into_iter().map(|(key, row)| (key, part(row.borrow()))).collect())
     }
 }

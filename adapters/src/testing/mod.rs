@@ -1,6 +1,6 @@
 //! Unit tests for reconcilers, with no cluster and no sleeps. They need a Tokio runtime, as `#[tokio::test]` gives.
 //!
-//! The caches and the tracker are the real ones, so transforms, indexes, filters and causes work as on a cluster.
+//! The caches, the reads and the triggers are the real ones, so transforms, indexes, filters and causes work as on a cluster.
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -18,9 +18,8 @@
 //! let secrets: TestCache<Secret> = TestCache::new(from_yaml(MANIFEST)?).await?;
 //! let mut tracker = TestTracker::new(maps.controller()).await?;
 //!
-//! let reads = tracker.begin(&maps.get("default", "web").unwrap());
+//! let reads = tracker.reads(&maps.get("default", "web").unwrap());
 //! assert!(reads.get(&secrets, "default", "tls").await?.is_some());
-//! reads.finish();
 //!
 //! secrets.delete("default", "tls").await?;
 //! assert_eq!(tracker.take_triggered()?, ["default/web"]);

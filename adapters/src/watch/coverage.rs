@@ -103,13 +103,6 @@ impl<K: Watchable> Coverage<K> {
         })
     }
 
-    /// The watch, if there is just one and it has neither listed nor failed.
-    pub(crate) fn sole_starting_watch(&self) -> Option<WatchId> {
-        self.set.read(|set| {
-            set.unlisted.keys().next().copied().filter(|_| set.watches.len() == 1 && set.failing.is_empty())
-        })
-    }
-
     pub(crate) fn health(&self) -> Health {
         self.set.snapshot().health(&self.name)
     }

@@ -7,7 +7,10 @@ use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
+
+/// Writes that a lagging watch has yet to bring can be thousands, and must not add to the server's load.
+const MOST_QUESTIONS_AT_ONCE: usize = 4;
 
 /// Names one watch of a [`Cache`](crate::Cache) or of [`DynamicWatches`](crate::DynamicWatches).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,12 +34,15 @@ pub(crate) struct WatchInfo<K: Watchable> {
     pub(super) rewound: Flag,
     /// Wakes the reads that wait for its first list.
     pub(super) settled: Notify,
+    /// A permit for each request that asks what it should hold.
+    pub(crate) questions: Semaphore,
 }
 
 impl<K: Watchable> WatchInfo<K> {
     pub(super) fn new(name: Arc<str>, scope: Scope, server: Option<Server<K>>) -> Self {
         let (must_relist, rewound, settled) = Default::default();
-        Self { name, scope, server, is_follower: false, must_relist, rewound, settled }
+        let questions = Semaphore::new(MOST_QUESTIONS_AT_ONCE);
+        Self { name, scope, server, is_follower: false, must_relist, rewound, settled, questions }
     }
 
     pub(super) fn of(server: Server<K>) -> Self {

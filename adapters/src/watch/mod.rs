@@ -28,4 +28,5 @@ pub(crate) use info::WatchInfo;
 pub(crate) use options::Options;
 pub(crate) use server::{Events, Server};
 pub(crate) use supervisor::{Consumer, Notice, Supervisor};
+pub(crate) use timer::Timer;
 pub(crate) use watch_set::{LeftOut, Readers, Verdict};

@@ -12,10 +12,11 @@ use kube::{
     core::{ApiResource, DynamicObject, ObjectList, Request},
 };
 use kube_lockfree_core::{
-    ResourceVersion, Scope,
+    ObjectKey, ResourceVersion, Scope,
     ledger::{Incoming, KeyRef},
 };
 use kube_runtime::watcher::{self, Event, InitialListStrategy};
+use std::collections::HashMap;
 
 pub(crate) type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
 
@@ -108,18 +109,21 @@ impl<K: Watchable> Server<K> {
         Some(ResourceVersion::new(&list.metadata.resource_version?))
     }
 
-    /// The version at which this watch should hold an object now, if at all. `None` if the server does not say.
-    pub(crate) async fn current_version(&self, key: KeyRef<'_>) -> Option<Option<ResourceVersion>> {
-        let mut fields = vec![format!("metadata.name={}", escape(key.name))];
-        if !key.namespace.is_empty() {
-            fields.push(format!("metadata.namespace={}", escape(key.namespace)));
-        }
+    /// The version of each object that this watch should hold now under `key`, or for an empty name in that namespace.
+    /// `None` if the server does not say.
+    pub(crate) async fn current_versions(
+        &self,
+        key: KeyRef<'_>,
+    ) -> Option<HashMap<ObjectKey, ResourceVersion>> {
+        let fields = [("name", key.name), ("namespace", key.namespace)].into_iter();
+        let fields = fields.filter(|(_, value)| !value.is_empty());
+        let fields = fields.map(|(field, value)| format!("metadata.{field}={}", escape(value))).collect();
+        let objects = self.list_metadata(fields, None).await?.items;
         Some(
-            self.list_metadata(fields, None)
-                .await?
-                .items
-                .first()
-                .and_then(|object| object.identity().resource_version()),
+            objects
+                .iter()
+                .filter_map(|it| Some((it.key().into(), it.identity().resource_version()?)))
+                .collect(),
         )
     }
 

@@ -10,7 +10,7 @@ use std::{
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 #[derive(Default)]
-pub(super) struct Timer(Option<Pin<Box<Sleep>>>);
+pub(crate) struct Timer(Option<Pin<Box<Sleep>>>);
 
 impl Timer {
     /// `None` unsets it.
@@ -28,7 +28,7 @@ impl Timer {
     }
 
     /// For a deadline that is worked out anew at each poll. Moving it later touches no timer.
-    pub(super) fn has_reached(&mut self, deadline: Option<Instant>, cx: &mut Context<'_>) -> bool {
+    pub(crate) fn has_reached(&mut self, deadline: Option<Instant>, cx: &mut Context<'_>) -> bool {
         let Some(deadline) = deadline else {
             self.0 = None;
             return false;

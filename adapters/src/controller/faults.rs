@@ -1,0 +1,100 @@
+//! What is wrong with a controller's objects, for its log and its health.
+
+use crate::{
+    error::{Error, ErrorKind},
+    observe::{ControllerHealth, Health, export::Outcome},
+};
+use kube_lockfree_core::ObjectKey;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+/// A reconcile, or a wait for writes, that has lasted this long is reported.
+const LONGEST_UNREPORTED: Duration = Duration::from_secs(30);
+
+type Errors = BTreeMap<ObjectKey, Error>;
+
+pub(super) struct Faults {
+    name: Arc<str>,
+    health: ControllerHealth,
+    hung: Errors,
+    awaiting_writes: Errors,
+    /// The objects whose last reconcile panicked or timed out.
+    aborted: Errors,
+    has_changed: bool,
+}
+
+impl Faults {
+    pub(super) fn new(name: &Arc<str>, health: ControllerHealth) -> Self {
+        Self {
+            name: Arc::clone(name),
+            health,
+            hung: Errors::new(),
+            awaiting_writes: Errors::new(),
+            aborted: Errors::new(),
+            has_changed: false,
+        }
+    }
+
+    pub(super) fn hung(&self) -> usize {
+        self.hung.len()
+    }
+
+    /// `running` and `held` give the time since which each object runs, or waits for its writes.
+    pub(super) fn look_for_overdue<'a>(
+        &mut self,
+        running: impl Iterator<Item = (&'a ObjectKey, Duration)>,
+        held: impl Iterator<Item = (&'a ObjectKey, Duration)>,
+        now: Duration,
+    ) {
+        let is_overdue = |(_, since): &(&ObjectKey, Duration)| now - *since >= LONGEST_UNREPORTED;
+        for (object, _) in running.filter(is_overdue) {
+            if !self.hung.contains_key(object) {
+                let error = self.report(ErrorKind::Hung, object, "has been running for over 30 s");
+                self.hung.insert(object.clone(), error);
+            }
+        }
+        for (object, _) in held.filter(is_overdue) {
+            if !self.awaiting_writes.contains_key(object) {
+                let predicate = "has waited for over 30 s for a cache to show its last writes";
+                let error = self.report(ErrorKind::WriteNotSeen, object, predicate);
+                self.awaiting_writes.insert(object.clone(), error);
+            }
+        }
+    }
+
+    pub(super) fn on_begin(&mut self, object: &ObjectKey) {
+        self.has_changed |= self.awaiting_writes.remove(object).is_some();
+    }
+
+    pub(super) fn on_end(&mut self, object: &ObjectKey, outcome: Outcome) {
+        self.has_changed |= self.hung.remove(object).is_some() | self.aborted.remove(object).is_some();
+        let error = match outcome {
+            Outcome::Panic => self.report(ErrorKind::Panicked, object, "panicked"),
+            Outcome::Timeout => self.report(ErrorKind::TimedOut, object, "timed out"),
+            Outcome::Success | Outcome::Requeue | Outcome::Error => return,
+        };
+        self.aborted.insert(object.clone(), error);
+    }
+
+    /// For an object that is gone. A reconcile that it has stays hung.
+    pub(super) fn forget(&mut self, object: &ObjectKey) {
+        self.has_changed |=
+            self.awaiting_writes.remove(object).is_some() | self.aborted.remove(object).is_some();
+    }
+
+    /// Sets the health. No other reconcile can run once `most_hung` are.
+    pub(super) fn publish(&mut self, most_hung: usize) {
+        if self.has_changed {
+            self.has_changed = false;
+            let health = if self.hung() >= most_hung { Health::Stale(Vec::new()) } else { Health::Healthy };
+            let errors = self.hung.values().chain(self.awaiting_writes.values()).chain(self.aborted.values());
+            self.health.set(health.with_errors_of_objects(errors));
+        }
+    }
+
+    fn report(&mut self, kind: ErrorKind, object: &ObjectKey, predicate: &str) -> Error {
+        let error = Error::of_reconcile(kind, &self.name, object, predicate);
+        tracing::warn!(source = %self.name, %error, "object not reconciled");
+        self.has_changed = true;
+        error
+    }
+}
