@@ -5,6 +5,7 @@
 mod connection;
 mod request;
 mod storage;
+mod write;
 
 pub use connection::Connection;
 pub use request::{Answer, Request, Verb};
@@ -25,6 +26,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use std::{
+    collections::BTreeMap,
     fmt, io,
     sync::{Arc, Mutex, MutexGuard},
 };
@@ -58,9 +60,10 @@ impl FakeServer {
     pub fn client(&self) -> Client {
         let server = self.clone();
         let serve = move |request: http::Request<Body>| {
-            let (server, request) = (server.clone(), Request::parse(&request));
+            let (server, parsed) = (server.clone(), Request::parse(&request));
             async move {
-                let (code, chunks) = server.respond(request).await?;
+                let body = request.into_body().collect_bytes().await?;
+                let (code, chunks) = server.respond(parsed, &body).await?;
                 let body = StreamBody::new(chunks.map_ok(Frame::data));
                 Ok::<_, BoxError>(http::Response::builder().status(code).body(body)?)
             }
@@ -111,6 +114,11 @@ impl FakeServer {
         self.state().storage.get(path, false)
     }
 
+    /// Every object, by its path.
+    pub fn objects(&self) -> BTreeMap<String, Arc<Value>> {
+        self.state().storage.objects.clone()
+    }
+
     /// Deletes objects, all at one version.
     pub fn delete(&self, paths: &[&str]) {
         self.write(paths.iter().map(|path| (*path, None)));
@@ -151,7 +159,7 @@ impl FakeServer {
         }
     }
 
-    async fn respond(&self, request: Request) -> io::Result<(u16, Chunks)> {
+    async fn respond(&self, request: Request, body: &[u8]) -> io::Result<(u16, Chunks)> {
         let mut answer = {
             let mut state = self.state();
             state.requests.push(request.clone());
@@ -172,9 +180,9 @@ impl FakeServer {
                 _ if request.verb == Verb::Watch => {
                     (200, self.watch(request, !matches!(answer, Answer::EndlessList)))
                 }
-                _ => match (self.look_up(&request, &answer), answer) {
-                    (Err(code), _) => (code, whole(status(code).to_string())),
-                    (Ok(page), Answer::Trickle(pause)) => {
+                _ => match (self.serve(&request, body, &answer), answer) {
+                    (_, Answer::Lost) => return Err(io::ErrorKind::ConnectionReset.into()),
+                    ((code, page), Answer::Trickle(pause)) => {
                         let page = page.to_string();
                         let parts = Vec::from_iter(
                             page.as_bytes().chunks(page.len().div_ceil(10)).map(Bytes::copy_from_slice),
@@ -183,21 +191,54 @@ impl FakeServer {
                             sleep(pause).await;
                             Ok(part)
                         };
-                        (200, stream::iter(parts).then(slowly).boxed())
+                        (code, stream::iter(parts).then(slowly).boxed())
                     }
-                    (Ok(page), _) => (200, whole(page.to_string())),
+                    ((code, page), _) => (code, whole(page.to_string())),
                 },
             });
         }
     }
 
-    /// A page or an object, or else the code of the error.
-    fn look_up(&self, request: &Request, answer: &Answer) -> Result<Value, u16> {
-        let storage = &mut self.state().storage;
-        if request.verb == Verb::Get {
-            return storage.get(&request.path(), matches!(answer, Answer::Outdated)).ok_or(404);
+    /// The code and the body of the answer to anything but a watch.
+    fn serve(&self, request: &Request, body: &[u8], answer: &Answer) -> (u16, Value) {
+        let found = match request.verb {
+            Verb::Write => {
+                return self.serve_write(request, serde_json::from_slice(body).unwrap_or_default());
+            }
+            Verb::Get => {
+                self.state().storage.get(&request.path(), matches!(answer, Answer::Outdated)).ok_or(404)
+            }
+            _ => self.state().storage.page(request).ok_or(410),
+        };
+        found.map_or_else(|code| (code, status(code)), |found| (200, found))
+    }
+
+    fn serve_write(&self, request: &Request, body: Value) -> (u16, Value) {
+        let mut path = request.path();
+        if request.method == http::Method::POST && request.subresource.is_none() {
+            let generated = || {
+                format!(
+                    "{}{}",
+                    body["metadata"]["generateName"].as_str().unwrap_or_default(),
+                    self.state().storage.revision
+                )
+            };
+            let name = body["metadata"]["name"].as_str().map_or_else(generated, Into::into);
+            path = format!("{path}/{name}").trim_start_matches('/').into();
         }
-        storage.page(request).ok_or(410)
+        let is_dry_run = request.parameter("dryRun") == "All" || body["dryRun"].is_array();
+        match write::outcome_of(request, body, self.get(&path)) {
+            write::Outcome::Answer(code, answer) => (code, answer),
+            write::Outcome::Store(code, object) => {
+                (code, if is_dry_run { object } else { self.put(&path, object) })
+            }
+            write::Outcome::Remove(answer) => {
+                if !is_dry_run {
+                    self.delete(&[&path]);
+                }
+                (200, answer)
+            }
+        }
     }
 
     fn watch(&self, request: Request, ends_initial_events: bool) -> Chunks {

@@ -15,6 +15,8 @@ pub enum Verb {
     Probe,
     /// One object.
     Get,
+    /// A create, update, patch or delete.
+    Write,
 }
 
 /// A request that the server has received.
@@ -26,6 +28,8 @@ pub struct Request {
     pub at: Instant,
     namespace: Option<String>,
     name: Option<String>,
+    pub(super) subresource: Option<String>,
+    pub(super) method: http::Method,
     is_for_metadata: bool,
     parameters: BTreeMap<String, String>,
 }
@@ -45,12 +49,14 @@ pub enum Answer {
     Text(String),
     /// 200 with this text, and then nothing, for ever.
     Stall(String),
-    /// Serves a page or an object, as it is now, in ten parts, with this long before each.
+    /// Serves a page or an object as it is now, or makes a write and answers, in ten parts, with this long before each.
     Trickle(Duration),
     /// Serves a watch, but never marks the end of its initial events.
     EndlessList,
     /// Serves an object as it was before its last change, if that is still known.
     Outdated,
+    /// Makes a write, and then breaks the connection.
+    Lost,
     /// Another answer, after a delay.
     After(Duration, Box<Answer>),
 }
@@ -69,23 +75,35 @@ impl Request {
         let parameters: BTreeMap<String, String> =
             form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let path = Vec::from_iter(request.uri().path().split('/'));
-        let (namespace, name) = match path[if path[1] == "api" { 3 } else { 4 }..] {
-            ["namespaces", namespace, _, ref name @ ..] => (Some(namespace), name.first().copied()),
-            [_, name] => (None, Some(name)),
-            _ => (None, None),
+        let (namespace, name, subresource) = match path[if path[1] == "api" { 3 } else { 4 }..] {
+            ["namespaces", namespace, _, ref rest @ ..] => {
+                (Some(namespace), rest.first().copied(), rest.get(1).copied())
+            }
+            [_, name] => (None, Some(name), None),
+            _ => (None, None, None),
         };
         let is_for_metadata = request.headers().contains_key(http::header::ACCEPT);
         let verb = match parameters.get("limit").map(String::as_str) {
+            _ if !request.method().is_safe() => Verb::Write,
             _ if name.is_some() => Verb::Get,
             _ if parameters.contains_key("watch") => Verb::Watch,
             Some("1") | None if is_for_metadata => Verb::Probe,
             _ => Verb::List,
         };
-        let [namespace, name] = [namespace, name].map(|part| part.map(Into::into));
-        Self { verb, at: Instant::now(), namespace, name, is_for_metadata, parameters }
+        let [namespace, name, subresource] = [namespace, name, subresource].map(|part| part.map(Into::into));
+        Self {
+            verb,
+            at: Instant::now(),
+            namespace,
+            name,
+            subresource,
+            method: request.method().clone(),
+            is_for_metadata,
+            parameters,
+        }
     }
 
-    /// `NAMESPACE/NAME`, or the name alone, of the object that it gets.
+    /// `NAMESPACE/NAME`, or the name alone, of the object that it is for. For a create, the namespace.
     pub fn path(&self) -> String {
         Vec::from_iter(self.namespace.iter().chain(&self.name).map(String::as_str)).join("/")
     }

@@ -21,15 +21,11 @@ pub(super) trait Form: Send + Sync + 'static {
     fn index_by_next(&self) -> Index<Self::Stored, usize>;
     fn get(
         &self,
-        reads: &Reads<ConfigMap>,
+        reads: &Reads,
         namespace: &str,
         name: &str,
     ) -> impl Future<Output = Result<Option<Arc<ConfigMap>>, Error>> + Send;
-    fn list(
-        &self,
-        reads: &Reads<ConfigMap>,
-        query: &Query<Self::Stored>,
-    ) -> impl Future<Output = Objects> + Send;
+    fn list(&self, reads: &Reads, query: &Query<Self::Stored>) -> impl Future<Output = Objects> + Send;
 }
 
 fn cache_of<K: Watchable<DynamicType = ()>>(
@@ -57,16 +53,11 @@ impl Form for Cache<ConfigMap> {
         self.add_index(|input| [field(input, "next")])
     }
 
-    async fn get(
-        &self,
-        reads: &Reads<ConfigMap>,
-        namespace: &str,
-        name: &str,
-    ) -> Result<Option<Arc<ConfigMap>>, Error> {
+    async fn get(&self, reads: &Reads, namespace: &str, name: &str) -> Result<Option<Arc<ConfigMap>>, Error> {
         reads.get(self, namespace, name).await
     }
 
-    async fn list(&self, reads: &Reads<ConfigMap>, query: &Query<ConfigMap>) -> Objects {
+    async fn list(&self, reads: &Reads, query: &Query<ConfigMap>) -> Objects {
         reads.list(self, query).await
     }
 }
@@ -86,16 +77,11 @@ impl Form for Cache<Packed<ConfigMap>> {
         self.add_index_unpacked(|input| [field(input, "next")])
     }
 
-    async fn get(
-        &self,
-        reads: &Reads<ConfigMap>,
-        namespace: &str,
-        name: &str,
-    ) -> Result<Option<Arc<ConfigMap>>, Error> {
+    async fn get(&self, reads: &Reads, namespace: &str, name: &str) -> Result<Option<Arc<ConfigMap>>, Error> {
         reads.get(self, namespace, name).await?.map(|packed| packed.unpack().map(Arc::new)).transpose()
     }
 
-    async fn list(&self, reads: &Reads<ConfigMap>, query: &Query<Self::Stored>) -> Objects {
+    async fn list(&self, reads: &Reads, query: &Query<Self::Stored>) -> Objects {
         reads.list(self, query).await?.iter().map(|packed| packed.unpack().map(Arc::new)).collect()
     }
 }
@@ -116,16 +102,11 @@ impl Form for OnDemandCache<ConfigMap> {
         self.metadata().add_index(|input| input.annotations()["next"].parse().ok())
     }
 
-    async fn get(
-        &self,
-        reads: &Reads<ConfigMap>,
-        namespace: &str,
-        name: &str,
-    ) -> Result<Option<Arc<ConfigMap>>, Error> {
+    async fn get(&self, reads: &Reads, namespace: &str, name: &str) -> Result<Option<Arc<ConfigMap>>, Error> {
         reads.get_on_demand(self, namespace, name).await
     }
 
-    async fn list(&self, reads: &Reads<ConfigMap>, query: &Query<Self::Stored>) -> Objects {
+    async fn list(&self, reads: &Reads, query: &Query<Self::Stored>) -> Objects {
         reads.list_on_demand(self, query).await
     }
 }

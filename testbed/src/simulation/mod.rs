@@ -1,27 +1,26 @@
-//! Random histories of a fake server, through the real client, adapters and `Controller`, on paused time.
+//! Random histories of a fake server, through the real client, caches and controller, on paused time.
 
+mod children;
 mod forms;
 mod server;
 mod workload;
 
+use anyhow::{Result, bail};
+use children::{Writer, count_children, delete_a_child};
 use fastrand::Rng;
 use forms::Form;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, future::pending};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    ResourceExt,
-    runtime::controller::{Action, Config},
-};
+use kube::ResourceExt;
 use kube_lockfree::{
-    Cache, CacheEvent, DependencyGraph, Error, ErrorKind, Health, OnDemandCache, Packed, Tracker, Watchable,
-    source::BoxSource,
+    Action, Cache, CacheEvent, ControllerHandle, DependencyGraph, Error, ErrorKind, Health, OnDemandCache,
+    Packed, Reads, Watchable, source::BoxSource,
 };
 use server::Server;
 use std::{
     collections::{BTreeSet, HashMap},
-    io,
-    pin::pin,
-    sync::{Arc, Mutex},
+    panic::resume_unwind,
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 use tokio::time::{sleep, timeout};
@@ -31,6 +30,9 @@ use workload::{
 
 /// A cache whose watches have been cut off for this long must not be healthy.
 const LONGEST_BLINDNESS: Duration = Duration::from_secs(150);
+
+/// Longer than the longest backoff.
+const TIME_TO_RETRY: Duration = Duration::from_secs(330);
 
 /// How large a history is.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +58,12 @@ pub struct Report {
     pub long_outages: usize,
     /// Reads that failed.
     pub failed_reads: usize,
+    /// Reconciles that panicked.
+    pub panics: usize,
+    /// Reconciles that hung.
+    pub hangs: usize,
+    /// Children that reconciles had created, at rest.
+    pub children: usize,
     /// Whole objects that were asked for.
     pub fetches: u64,
     /// `OWNER: CAUSES` for each reconcile.
@@ -67,37 +75,66 @@ pub struct Report {
 }
 
 struct Context<F: Form> {
-    tracker: Tracker<ConfigMap>,
     inputs: Inputs<F>,
+    writer: Writer,
+    has_timeout: bool,
     record: Mutex<Record>,
 }
 
+#[derive(Default)]
 struct Record {
-    rng: Rng,
+    /// `None` once reconciles must behave.
+    rng: Option<Rng>,
     causes: Vec<String>,
     failed_reads: usize,
+    panics: usize,
+    hangs: usize,
+    running: BTreeSet<String>,
     last_seen: HashMap<String, Seen>,
 }
 
-async fn reconcile<F: Form>(owner: Arc<ConfigMap>, context: Arc<Context<F>>) -> io::Result<Action> {
+/// Marks an owner as being reconciled, until it is dropped.
+struct Running<'a>(&'a Mutex<Record>, String);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).running.remove(&self.1);
+    }
+}
+
+async fn reconcile<F: Form>(owner: Arc<ConfigMap>, reads: Reads, context: Arc<Context<F>>) -> Result<Action> {
     let (pause, dice) = {
         let mut record = context.record.lock().unwrap();
-        record.causes.push(format!("{}: {}", owner.name_any(), context.tracker.take_causes(&owner)));
-        (Duration::from_millis(record.rng.u64(..20)), record.rng.u8(..12))
+        record.causes.push(format!("{}: {}", owner.name_any(), reads.causes()));
+        if !record.running.insert(owner.name_any()) {
+            context.writer.faults.lock().unwrap().push(format!("{} ran twice at once", owner.name_any()));
+        }
+        let (pause, dice) = record.rng.as_mut().map_or((1, u8::MAX), |rng| (rng.u64(..20), rng.u8(..48)));
+        record.panics += usize::from(matches!(dice, 8 | 9));
+        record.hangs += usize::from(dice == 10);
+        (Duration::from_millis(pause), dice)
     };
-    let reads = context.tracker.begin(&owner);
-    // Now and then the reconcile is cancelled between two reads, or fails after them.
-    let patience = if dice == 0 { pause * 3 / 2 } else { Duration::MAX };
-    let outcome = timeout(patience, context.inputs.read(&owner, &context.tracker, &reads, pause)).await?;
-    if dice == 1 {
-        return Err(io::Error::other("simulated failure"));
+    let _running = Running(&context.record, owner.name_any());
+    // Now and then the reconcile is cancelled between two reads, or fails, panics or hangs after them.
+    let patience = if dice < 4 { pause * 3 / 2 } else { Duration::MAX };
+    let outcome = timeout(patience, context.inputs.read(&owner, &reads, pause)).await?;
+    match dice {
+        4..8 => bail!("simulated failure"),
+        // Unlike `panic!`, this prints nothing.
+        8 | 9 => resume_unwind(Box::new(())),
+        10 if context.has_timeout => pending().await,
+        10 => sleep(Duration::from_secs(100)).await,
+        _ => {}
     }
-    // A failed read asks for no requeue, so only the tracker can make up for it.
-    let mut record = context.record.lock().unwrap();
-    record.failed_reads += usize::from(outcome.is_err());
-    let seen = outcome.unwrap_or_else(|error| Seen::from([format!("{:?}", error.kind())]));
-    record.last_seen.insert(owner.name_any(), seen);
-    reads.finish();
+    // A failed read asks for no requeue, so only its dependency can make up for it.
+    {
+        let mut record = context.record.lock().unwrap();
+        record.failed_reads += usize::from(outcome.is_err());
+        let seen = outcome.unwrap_or_else(|error| Seen::from([format!("{:?}", error.kind())]));
+        record.last_seen.insert(owner.name_any(), seen);
+    }
+    // A write that the server never answers would otherwise hang for ever.
+    timeout(Duration::from_secs(60), context.writer.write(&owner, &reads)).await??;
     Ok(Action::await_change())
 }
 
@@ -114,7 +151,7 @@ pub fn run(seed: u64, scale: Scale) -> Report {
 }
 
 async fn play<F: Form>(mut rng: Rng, scale: Scale, keeps_graph: bool) -> Report {
-    let (mut owner_server, mut input_server) = (Server::default(), Server::default());
+    let [mut owner_server, mut input_server, mut child_server]: [Server; 3] = Default::default();
     let lag_limit = [2, 10, 65_536, 65_536][rng.usize(..4)];
     let mut config = || Server::random_config(scale.names, &mut rng);
     let owners: Cache<ConfigMap> =
@@ -125,37 +162,50 @@ async fn play<F: Form>(mut rng: Rng, scale: Scale, keeps_graph: bool) -> Report 
     let inputs = form.cache().clone();
     let mut replica = Replica { events: inputs.subscribe(), stamps: BTreeSet::new(), is_consistent: true };
 
-    // A controller with no inputs has its store filled in another way, which this one plays.
-    let _unpolled = rng.bool().then(|| owners.controller().build());
     // `owns` also holds reconciles back until the inputs are ready.
-    let builder = owners.controller().owns(&inputs);
-    let builder = if keeps_graph { builder.keep_graph() } else { builder };
-    let record = Mutex::new(Record {
-        rng: rng.fork(),
-        causes: Vec::new(),
-        failed_reads: 0,
-        last_seen: HashMap::new(),
+    let mut builder = owners.controller().owns(&inputs).concurrency(rng.u16(..4) * scale.names as u16 / 4);
+    let has_timeout = rng.bool();
+    if keeps_graph {
+        builder = builder.keep_graph();
+    }
+    if has_timeout {
+        builder = builder.timeout(Duration::from_secs(45));
+    }
+    if rng.bool() {
+        builder = builder.skip_own_writes();
+    }
+    if rng.u8(..4) == 0 {
+        builder = builder.debounce(Duration::from_millis(rng.u64(..300)));
+    }
+    let context = Arc::new(Context {
+        inputs: Inputs::new(form),
+        writer: Writer::new(&owner_server, &child_server),
+        has_timeout,
+        record: Mutex::new(Record { rng: Some(rng.fork()), ..Record::default() }),
     });
-    let context = Arc::new(Context { tracker: builder.tracker(), inputs: Inputs::new(form), record });
-    let controller =
-        builder.build().with_config(Config::default().concurrency(rng.u16(..4) * scale.names as u16 / 4));
-    let retry = |_, _: &io::Error, _| Action::requeue(Duration::from_secs(1));
-    let mut controller = pin!(controller.run(reconcile, retry, Arc::clone(&context)).for_each(async |_| ()));
+    let (handle, mut controller) = (builder.handle(), builder.run(reconcile, Arc::clone(&context)));
+    if rng.bool() {
+        controller = controller.error_policy(|_, _, _| Action::requeue(Duration::from_secs(1)));
+    }
+    let controller = tokio::spawn(controller);
 
     let (mut long_outages, mut faults) = (0, Vec::new());
     for _ in 0..scale.steps {
         let server = if rng.u8(..3) == 0 { &mut owner_server } else { &mut input_server };
-        match rng.u8(..10) {
+        match rng.u8(..12) {
             0..4 => change(server, scale.names, &mut rng),
             4..7 => server.disturb(&mut rng, scale.names / 2),
-            // While only this sleeps, the controller is a stalled subscriber.
             7 => sleep(Duration::from_millis(rng.u64(..400))).await,
             8 if rng.bool() => replica.catch_up(),
             8 if !server.cut_off_for().is_zero() => {
-                let rest = LONGEST_BLINDNESS.saturating_sub(server.cut_off_for());
-                timeout(rest, &mut controller).await.expect_err("the controller keeps running");
+                sleep(LONGEST_BLINDNESS.saturating_sub(server.cut_off_for())).await;
             }
-            _ => drop(timeout(Duration::from_millis(1 << rng.u8(..15)), &mut controller).await),
+            9 if rng.u8(..3) == 0 => delete_a_child(&child_server, &mut rng),
+            9 | 10 => child_server.disturb(&mut rng, scale.names / 2),
+            _ => sleep(Duration::from_millis(1 << rng.u8(..15))).await,
+        }
+        if count_children(&child_server).values().any(|count| *count > 1) {
+            faults.push("an owner has two children".into());
         }
         for (server, health) in [(&owner_server, owners.health()), (&input_server, inputs.health())] {
             if server.cut_off_for() >= LONGEST_BLINDNESS {
@@ -168,12 +218,14 @@ async fn play<F: Form>(mut rng: Rng, scale: Scale, keeps_graph: bool) -> Report 
         }
     }
 
-    // Long enough to reopen a silent watch, and then to relist.
-    owner_server.calm_down();
-    input_server.calm_down();
-    timeout(LONGEST_BLINDNESS, &mut controller).await.expect_err("the controller keeps running");
+    // Long enough to reopen a silent watch, to relist, and then to retry.
+    for server in [&mut owner_server, &mut input_server, &mut child_server] {
+        server.calm_down();
+    }
+    context.record.lock().unwrap().rng = None;
+    sleep(LONGEST_BLINDNESS + TIME_TO_RETRY).await;
     replica.catch_up();
-    let mut report = judge(&owner_server, &input_server, &context, &replica);
+    let mut report = judge([&owner_server, &input_server, &child_server], &context, &handle, &replica);
     faults.extend(judge_health(&owner_server, &owners, true));
     faults.extend(judge_health(&input_server, &inputs, F::DECODES_ALL));
     report.relists += owners.stats().relists;
@@ -181,9 +233,12 @@ async fn play<F: Form>(mut rng: Rng, scale: Scale, keeps_graph: bool) -> Report 
     report.faults.extend(faults);
 
     owner_server.delete(&Vec::from_iter(0..scale.names));
-    timeout(Duration::from_secs(20), &mut controller).await.expect_err("the controller keeps running");
-    if context.tracker.edges() > 0 {
-        report.faults.push(format!("{} edges outlived their owners", context.tracker.edges()));
+    sleep(Duration::from_secs(20)).await;
+    if controller.is_finished() || handle.health() != Health::Healthy {
+        report.faults.push(format!("the controller is {} with no owners", handle.health()));
+    }
+    if handle.edges() > 0 {
+        report.faults.push(format!("{} edges outlived their owners", handle.edges()));
     }
     if let Some(held @ 1..) = inputs.stats().held {
         report.faults.push(format!("{held} objects outlived their readers"));
@@ -219,26 +274,35 @@ fn change(server: &mut Server, names: usize, rng: &mut Rng) {
 }
 
 fn judge<F: Form>(
-    owners: &Server,
-    inputs: &Server,
+    [owners, inputs, children]: [&Server; 3],
     context: &Context<F>,
+    handle: &ControllerHandle,
     replica: &Replica<F::Stored>,
 ) -> Report {
     let record = context.record.lock().unwrap();
     let good_owners = owners.objects.values().filter(|owner| !owners.is_bad(&owner.name_any()));
-    let stale = good_owners.filter_map(|owner| {
+    let stale = good_owners.clone().filter_map(|owner| {
         let seen =
             record.last_seen.get(&owner.name_any()).map(|seen| without_last_good_states(seen, owner, inputs));
         let truth = truth(owner, inputs);
         (seen.as_ref() != Some(&truth)).then(|| format!("{} saw {seen:?}, not {truth:?}", owner.name_any()))
     });
     let mut faults: Vec<String> = stale.collect();
+    faults.extend(context.writer.faults.lock().unwrap().drain(..));
+    let children = count_children(children);
+    for owner in good_owners.filter(|owner| owner.uid().and_then(|uid| children.get(&uid)) != Some(&1)) {
+        faults.push(format!("{} has not just one child", owner.name_any()));
+    }
+    let health = handle.health();
+    if !health.errors().iter().all(|error| error.object().is_some_and(|(_, name)| owners.is_bad(name))) {
+        faults.push(format!("the controller is {health} at rest"));
+    }
     let is_good = |stamp: &&String| !inputs.is_bad(name_in(stamp));
     let stamps = BTreeSet::from_iter(inputs.objects.values().map(stamp));
     if !replica.is_consistent || !replica.stamps.iter().filter(is_good).eq(stamps.iter().filter(is_good)) {
         faults.push("a subscriber's events do not add up to the cluster".into());
     }
-    let graph = context.tracker.graph();
+    let graph = handle.graph();
     faults.extend(graph.iter().flat_map(|graph| judge_graph(graph, owners, inputs)));
     let most_read = graph.into_iter().flat_map(|graph| graph.most_read(5).inputs);
     Report {
@@ -251,6 +315,9 @@ fn judge<F: Form>(
         fetches: context.inputs.form.cache().stats().fetches,
         long_outages: 0,
         failed_reads: record.failed_reads,
+        panics: record.panics,
+        hangs: record.hangs,
+        children: children.len(),
         faults,
     }
 }

@@ -22,7 +22,7 @@ fn path(number: usize) -> String {
 
 #[derive(Default)]
 pub(super) struct Server {
-    fake: FakeServer,
+    pub(super) fake: FakeServer,
     /// A bad object is here as it would be without its bad field.
     pub(super) objects: BTreeMap<usize, ConfigMap>,
     pub(super) bad: BTreeSet<usize>,
@@ -42,6 +42,7 @@ impl Server {
     }
 
     pub(super) fn put(&mut self, number: usize, mut object: ConfigMap, is_bad: bool) {
+        object.annotations_mut().insert("edition".into(), self.changes.to_string());
         let mut json = json!(object);
         if is_bad {
             json["immutable"] = json!("maybe");
@@ -51,6 +52,7 @@ impl Server {
         }
         let stored = self.fake.put(&path(number), json);
         object.metadata.resource_version = stored["metadata"]["resourceVersion"].as_str().map(Into::into);
+        object.metadata.uid = stored["metadata"]["uid"].as_str().map(Into::into);
         self.objects.insert(number, object);
         self.changes += 1;
     }
@@ -155,8 +157,9 @@ impl Server {
     fn be_flaky(&mut self, rng: &mut Rng) {
         let mut rng = rng.fork();
         self.cut_off_at = None;
-        self.fake.answer(move |_| match rng.u8(..8) {
+        self.fake.answer(move |request| match rng.u8(..8) {
             0 | 1 => random_failure(&mut rng),
+            3 if request.verb == Verb::Write => Answer::Lost,
             2 => Answer::Trickle(Duration::from_millis(rng.u64(..300))),
             3 => Answer::EndlessList,
             4 => Answer::Serve.after(rng.u64(..3)),

@@ -10,7 +10,7 @@ use kube::{
     ResourceExt,
     core::{Expression, ObjectMeta},
 };
-use kube_lockfree::{Error, Index, Query, Reads, Tracker};
+use kube_lockfree::{Error, Index, Query, Reads};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const TIERS: [&str; 3] = ["web", "db", "batch"];
@@ -58,6 +58,11 @@ pub(super) fn stamps<'a, K: ResourceExt + 'a>(objects: impl IntoIterator<Item = 
     objects.into_iter().map(|object| stamp(&**object)).collect()
 }
 
+/// An owner's state, apart from its own writes.
+fn edition(owner: &ConfigMap) -> String {
+    format!("self {}", owner.annotations()["edition"])
+}
+
 fn parent(child: &impl ResourceExt) -> String {
     child.owner_references()[0].name.clone()
 }
@@ -78,34 +83,29 @@ impl<F: Form> Inputs<F> {
     }
 
     /// Reads what `owner`'s plan says, pausing between reads so that the cluster changes under it.
-    ///
-    /// The list is a helper's, with reads of its own.
     pub(super) async fn read(
         &self,
         owner: &ConfigMap,
-        tracker: &Tracker<ConfigMap>,
-        reads: &Reads<ConfigMap>,
+        reads: &Reads,
         pause: Duration,
     ) -> Result<Seen, Error> {
-        let mut seen = Seen::from([format!("self {}", stamp(owner))]);
+        let mut seen = Seen::from([edition(owner)]);
         let mut next = field(owner, "next");
         let group = Expression::Equal("group".into(), owner.labels()["group"].clone());
-        let helper = tracker.begin(owner);
         let listed: Vec<String> = match field(owner, "plan") {
             0 => Vec::new(),
             1 => {
                 let query =
                     Query::all().matching(group).matching(Expression::NotEqual("tier".into(), "db".into()));
-                stamps(&self.form.list(&helper, &query).await?)
+                stamps(&self.form.list(reads, &query).await?)
             }
             2 => {
                 let query = Query::all().in_namespace("ns-0").indexed(&self.by_next, next);
-                stamps(&self.form.list(&helper, &query.skip_undecodable()).await?)
+                stamps(&self.form.list(reads, &query.skip_undecodable()).await?)
             }
             // Untracked: only `owns` keeps this one current.
             _ => stamps(&self.form.cache().list(&Query::all().indexed(&self.by_parent, owner.name_any()))),
         };
-        helper.finish();
         seen.extend(listed.iter().map(|stamp| format!("listed {stamp}")));
         for _ in 0..2 {
             tokio::time::sleep(pause).await;
@@ -124,7 +124,7 @@ fn follow(number: usize, input: Option<&ConfigMap>, seen: &mut Seen) -> usize {
 
 /// What [`Inputs::read`] must give once the cluster is quiet.
 pub(super) fn truth(owner: &ConfigMap, inputs: &Server) -> Seen {
-    let mut seen = Seen::from([format!("self {}", stamp(owner))]);
+    let mut seen = Seen::from([edition(owner)]);
     let (mut next, plan) = (field(owner, "next"), field(owner, "plan"));
     let is_listed = |(number, input): &(&usize, &ConfigMap)| match plan {
         0 => false,
