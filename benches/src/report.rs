@@ -4,10 +4,14 @@ use crate::OURS;
 use serde::Serialize;
 
 /// Case, threads, peer and the least ratio that we aim for.
-const TARGETS: [(&str, usize, &str, f64); 32] = [
-    ("fanout-cpu", 2, "indexed", 1.0),
-    ("first-list-cpu", 2, "indexed", 0.8),
-    ("update-cpu", 2, "indexed", 0.8),
+const TARGETS: [(&str, usize, &str, f64); 36] = [
+    ("fanout-cpu", 2, "indexed", 2.0),
+    ("first-list-cpu", 2, "indexed", 1.1),
+    ("update-cpu", 2, "indexed", 0.9),
+    ("lone-update-cpu", 2, "indexed", 1.0),
+    ("edit-wait", 2, "indexed", 50.0),
+    ("controllers-heap", 1, "indexed", 2.0),
+    ("queue-mix", 2, "mutex", 1.5),
     ("input-update-cpu", 2, "indexed", 1.2),
     ("longest-poll", 1, "indexed", 2.0),
     ("pods-relist-cpu", 2, "reflector", 3.5),

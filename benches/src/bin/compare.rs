@@ -97,10 +97,12 @@ fn main() -> Result<()> {
 
     let mut of_operators =
         scenarios::ALL.iter().filter(|it| is_wanted(it.name)).map(play).collect::<Result<Vec<_>>>()?;
-    if is_wanted("heap-left") {
-        let mut measured = Measured::new("heap-left", 2, "MiB");
+    for (case, threads) in
+        [("heap-left", 2), ("controllers-heap", 1)].into_iter().filter(|it| is_wanted(it.0))
+    {
+        let mut measured = Measured::new(case, threads, "MiB");
         for name in [OURS, INDEXED] {
-            measured.add(name, output_of("footprint", &[name])?);
+            measured.add(name, output_of("footprint", &[case, name])?);
         }
         of_operators.push(measured);
     }

@@ -1,12 +1,12 @@
 //! Prints memory figures as JSON. It is a program of its own because counting slows the allocator.
 //!
-//! With a contender's name, it prints the MiB of heap which that operator keeps once all its objects are deleted.
+//! With the arguments `heap-left CONTENDER` or `controllers-heap CONTENDER`, it prints the MiB of heap of that case.
 
 use benches::{
     OURS,
     cases::{growth, index::Pool},
     keys::Key,
-    operator::scenarios,
+    operator::{controllers, scenarios},
     peers::{Index, LockedIndex, Mutex, RwLock, Shared},
     scaled,
 };
@@ -39,8 +39,10 @@ fn bytes_per_edge<I: Index>() -> f64 {
 }
 
 fn main() {
-    if let Some(contender) = std::env::args().nth(1) {
-        return println!("{}", scenarios::heap_left(contender.leak(), live_bytes) / f64::from(1 << 20));
+    if let [case, contender] = Vec::from_iter(std::env::args().skip(1).map(|argument| &*argument.leak()))[..]
+    {
+        let measure = if case == "heap-left" { scenarios::heap_left } else { controllers::heap_at_rest };
+        return println!("{}", measure(contender, live_bytes) / f64::from(1 << 20));
     }
     let mut figures = BTreeMap::from([
         (OURS.to_owned(), bytes_per_edge::<RefIndex<Key, Key>>()),

@@ -6,6 +6,7 @@ mod derive;
 pub mod growth;
 pub mod index;
 mod map;
+mod queue;
 mod versions;
 
 use crate::{
@@ -14,7 +15,8 @@ use crate::{
     peers::*,
     scaled,
 };
-use kube_lockfree::{RefIndex, SnapshotMap};
+use kube_lockfree::{RefIndex, SnapshotMap, queue::Queue};
+use std::sync::Arc;
 
 const ANY: std::ops::Range<usize> = 1..usize::MAX;
 const BESIDE_A_WRITER: std::ops::Range<usize> = 2..usize::MAX;
@@ -105,6 +107,12 @@ pub fn all() -> Vec<Case> {
         case("map-batch", 1..2, 1, tables!(batch)),
         case("map-snapshot", 1..2, 1, vec![(OURS, map::snapshot), ("mutex", map::locked_snapshot)]),
         case("map-diff", 1..2, 1, vec![(OURS, map::diff), ("mutex", map::locked_diff)]),
+        case(
+            "queue-mix",
+            BESIDE_A_WRITER,
+            1,
+            vec![(OURS, queue::mix::<Queue<Key>>), ("mutex", queue::mix::<Arc<Mutex<LockedQueue>>>)],
+        ),
         case(
             "derive-cpu",
             2..3,

@@ -10,13 +10,11 @@ use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
 use kube::{
     Api,
     runtime::{
-        WatchStreamExt,
-        controller::Action,
-        reflector,
+        WatchStreamExt, reflector,
         watcher::{Config, watcher},
     },
 };
-use kube_lockfree::{Cache, OnDemandCache, Packed, Query, Reads, Watchable, strip_managed_fields};
+use kube_lockfree::{Action, Cache, OnDemandCache, Packed, Query, Reads, Watchable, strip_managed_fields};
 use std::{hint::black_box, sync::Arc, time::Instant};
 
 /// kube's reflector.
@@ -90,25 +88,23 @@ async fn follow_secrets(contender: &str, count: &'static str) -> Result<()> {
     secrets.ready().await?;
     let only_one = Config::default().fields("metadata.name=default");
     let builder = Cache::<Namespace>::watch(Api::all(client.clone()), only_one).controller();
-    let (tracker, api) = (builder.tracker(), Api::namespaced(client, SECRETS_NAMESPACE));
-    let reconcile = move |owner: Arc<Namespace>, _| {
-        let (reads, secrets, api) = (tracker.begin(&owner), secrets.clone(), api.clone());
+    let api = Api::namespaced(client, SECRETS_NAMESPACE);
+    let reconcile = move |_: Arc<Namespace>, reads: Reads, _| {
+        let (secrets, api) = (secrets.clone(), api.clone());
         async move {
             match count.parse() {
                 Ok(count) => time_reads(&reads, &secrets, &api, count).await.unwrap(),
                 Err(_) => drop(reads.list_on_demand(&secrets, &Query::all()).await?),
             }
-            reads.finish();
             println!("reconciled");
             Ok::<Action, kube_lockfree::Error>(Action::await_change())
         }
     };
-    builder.build().run(reconcile, |_, error, _| panic!("{error}"), Arc::new(())).count().await;
-    Ok(())
+    Ok(builder.run(reconcile, Arc::new(())).await?)
 }
 
 async fn time_reads(
-    reads: &Reads<Namespace>,
+    reads: &Reads,
     secrets: &OnDemandCache<Secret>,
     api: &Api<Secret>,
     count: usize,

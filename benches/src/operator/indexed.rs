@@ -2,10 +2,11 @@
 //!
 //! A change takes its readers out of the map until they read again, so a burst triggers each of them once.
 
-use super::{App, Inputs, version_of};
+use super::{App, version_of};
 use crate::keys::Key;
 use futures::{StreamExt, channel::mpsc, stream};
 use hashbrown::{HashMap, HashSet};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::{
     Api, Client, Resource, ResourceExt,
     runtime::{
@@ -83,6 +84,8 @@ impl<K: Watchable<DynamicType = ()>> Followed<K> {
     }
 }
 
+type Inputs = (Followed<Secret>, Followed<ConfigMap>, Followed<Pod>);
+
 pub(super) async fn wire(client: &Client, owns: bool) -> (Controller<App>, Inputs) {
     let (triggers, woken) = mpsc::unbounded();
     let (secrets, config_maps) =
@@ -99,5 +102,5 @@ pub(super) async fn wire(client: &Client, owns: bool) -> (Controller<App>, Input
     };
     let controller = Controller::for_stream(events.applied_objects(), apps)
         .reconcile_on(woken.flat_map(stream::iter).map(reference));
-    (controller, Inputs::Indexed(secrets, config_maps, pods))
+    (controller, (secrets, config_maps, pods))
 }

@@ -1,6 +1,6 @@
 //! The operators on the cluster of `KUBECONFIG`. They run until they are killed.
 
-use super::{Operator, scenarios::run};
+use super::{Operator, Options, scenarios::run};
 use anyhow::{Context, Result};
 use futures::{FutureExt, future::pending};
 use kube::{Client, config::Kubeconfig};
@@ -31,6 +31,9 @@ pub(super) async fn client() -> Result<Client> {
 }
 
 async fn follow_apps(contender: &str, owns: bool) -> Result<()> {
-    Operator::start(contender, &client().await?, owns, |_| println!("reconciled")).await;
+    Operator::start(contender, &client().await?, Options { owns, ..Options::PLAIN }, |_| {
+        println!("reconciled")
+    })
+    .await;
     pending().await
 }

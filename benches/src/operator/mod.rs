@@ -3,6 +3,7 @@
 //! Each App reads the Secrets and ConfigMaps that it names. Pods are followed too, but no App names one.
 
 pub mod caches;
+pub mod controllers;
 mod indexed;
 pub mod live;
 pub(crate) mod playback;
@@ -16,14 +17,17 @@ use indexed::Followed;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::{
     Api, Client, CustomResource, Resource,
-    runtime::{Controller, controller::Action, watcher::Config},
+    runtime::{controller, watcher::Config},
 };
-use kube_lockfree::{Cache, Error, Reads, Tracker, Watchable};
+use kube_lockfree::{Action, Cache, Error, Reads, Watchable};
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 /// The name of the stock contender.
 pub const INDEXED: &str = "indexed";
+
+/// Our default, which both contenders get.
+const CONCURRENCY: u16 = 16;
 
 /// The example operator's resource.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize)]
@@ -64,13 +68,8 @@ fn version_of(object: &impl Resource) -> u64 {
     object.meta().resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or_default()
 }
 
-enum Inputs {
-    Ours(Tracker<App>, Cache<Secret>, Cache<ConfigMap>, Cache<Pod>),
-    Indexed(Followed<Secret>, Followed<ConfigMap>, Followed<Pod>),
-}
-
 async fn read_all<K: Watchable>(
-    reads: &Reads<App>,
+    reads: &Reads,
     cache: &Cache<K>,
     app: &App,
     inputs: &Option<Vec<Input>>,
@@ -82,67 +81,107 @@ async fn read_all<K: Watchable>(
     Ok(newest)
 }
 
-/// A running operator.
-struct Operator {
-    inputs: Inputs,
+/// How an operator is set up.
+#[derive(Clone, Copy)]
+struct Options {
+    /// Whether a ConfigMap's owners are reconciled when it changes.
+    owns: bool,
+    concurrency: u16,
+    /// How long a reconcile waits after its reads, as if for a server.
+    wait: Option<Duration>,
+}
+
+impl Options {
+    const PLAIN: Self = Self { owns: false, concurrency: CONCURRENCY, wait: None };
+}
+
+/// What a reconcile does after its reads.
+struct Work {
     on_reconcile: Box<dyn Fn(u64) + Send + Sync>,
+    wait: Option<Duration>,
+}
+
+impl Work {
+    async fn run(&self, app: &App, newest_input: u64) {
+        (self.on_reconcile)(newest_input.max(version_of(app)));
+        if let Some(wait) = self.wait {
+            tokio::time::sleep(wait).await;
+        }
+    }
+}
+
+/// A running operator, as its Pods.
+enum Operator {
+    Ours(Cache<Pod>),
+    Indexed(Followed<Pod>),
 }
 
 impl Operator {
     /// Starts `contender`. `on_reconcile` gets the newest version among an App and all that it read.
-    ///
-    /// With `owns`, a ConfigMap's owners are reconciled when it changes.
     async fn start(
         contender: &str,
         client: &Client,
-        owns: bool,
+        options: Options,
         on_reconcile: impl Fn(u64) + Send + Sync + 'static,
-    ) -> Arc<Self> {
-        let (controller, inputs) =
-            if contender == OURS { ours(client, owns) } else { indexed::wire(client, owns).await };
-        let operator = Arc::new(Self { inputs, on_reconcile: Box::new(on_reconcile) });
-        let outcomes =
-            controller.run(Self::reconcile, |_, error, _| panic!("{error}"), Arc::clone(&operator));
-        tokio::spawn(outcomes.for_each(async |_| ()));
-        operator
-    }
-
-    async fn reconcile(app: Arc<App>, operator: Arc<Self>) -> Result<Action, Error> {
-        let newest = match &operator.inputs {
-            Inputs::Ours(tracker, secrets, config_maps, _) => {
-                let reads = tracker.begin(&app);
-                let of_secrets = read_all(&reads, secrets, &app, &app.spec.secrets).await?;
-                let of_config_maps = read_all(&reads, config_maps, &app, &app.spec.config_maps).await?;
-                reads.finish();
-                of_secrets.max(of_config_maps)
-            }
-            Inputs::Indexed(secrets, config_maps, _) => {
-                let reader = indexed::key_of(&*app);
-                let of_secrets = secrets.read_all(&reader, located(&app, &app.spec.secrets));
-                of_secrets.max(config_maps.read_all(&reader, located(&app, &app.spec.config_maps)))
-            }
-        };
-        (operator.on_reconcile)(newest.max(version_of(&*app)));
-        Ok(Action::await_change())
+    ) -> Self {
+        let work = Work { on_reconcile: Box::new(on_reconcile), wait: options.wait };
+        if contender == OURS {
+            start_ours(client, options, work)
+        } else {
+            start_indexed(client, options, work).await
+        }
     }
 
     /// The version at which it holds a Pod.
     fn pod_version(&self, namespace: &str, name: &str) -> Option<u64> {
-        let pod = match &self.inputs {
-            Inputs::Ours(.., pods) => pods.get(namespace, name),
-            Inputs::Indexed(.., pods) => pods.get(namespace, name),
+        let pod = match self {
+            Self::Ours(pods) => pods.get(namespace, name),
+            Self::Indexed(pods) => pods.get(namespace, name),
         };
         pod.map(|pod| version_of(&*pod))
     }
 }
 
-fn ours(client: &Client, owns: bool) -> (Controller<App>, Inputs) {
+fn start_ours(client: &Client, options: Options, work: Work) -> Operator {
+    type Context = (Cache<Secret>, Cache<ConfigMap>, Cache<Pod>, Work);
+
     fn cache<K: Watchable<DynamicType = ()>>(client: &Client) -> Cache<K> {
         Cache::watch(Api::all(client.clone()), Config::default())
     }
+
+    async fn reconcile(app: Arc<App>, reads: Reads, context: Arc<Context>) -> Result<Action, Error> {
+        let (secrets, config_maps, _, work) = &*context;
+        let of_secrets = read_all(&reads, secrets, &app, &app.spec.secrets).await?;
+        let of_config_maps = read_all(&reads, config_maps, &app, &app.spec.config_maps).await?;
+        work.run(&app, of_secrets.max(of_config_maps)).await;
+        Ok(Action::await_change())
+    }
+
     let (secrets, config_maps, pods) = (cache(client), cache(client), cache(client));
-    let builder = cache::<App>(client).controller();
-    let builder = if owns { builder.owns(&config_maps) } else { builder };
-    let inputs = Inputs::Ours(builder.tracker(), secrets, config_maps, pods);
-    (builder.build(), inputs)
+    let builder = cache::<App>(client).controller().concurrency(options.concurrency);
+    let builder = if options.owns { builder.owns(&config_maps) } else { builder };
+    let controller = builder.run(reconcile, Arc::new((secrets, config_maps, pods.clone(), work)));
+    tokio::spawn(controller.error_policy(|_, error, _| panic!("{error}")));
+    Operator::Ours(pods)
+}
+
+async fn start_indexed(client: &Client, options: Options, work: Work) -> Operator {
+    type Context = (Followed<Secret>, Followed<ConfigMap>, Work);
+
+    async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<controller::Action, Infallible> {
+        let ((secrets, config_maps, work), reader) = (&*context, indexed::key_of(&*app));
+        let of_secrets = secrets.read_all(&reader, located(&app, &app.spec.secrets));
+        let of_config_maps = config_maps.read_all(&reader, located(&app, &app.spec.config_maps));
+        work.run(&app, of_secrets.max(of_config_maps)).await;
+        Ok(controller::Action::await_change())
+    }
+
+    let (controller, (secrets, config_maps, pods)) = indexed::wire(client, options.owns).await;
+    let controller = controller.with_config(controller::Config::default().concurrency(options.concurrency));
+    tokio::spawn(
+        controller
+            .run(reconcile, |_, error, _| match *error {}, Arc::new((secrets, config_maps, work)))
+            .count(),
+    );
+    Operator::Indexed(pods)
 }

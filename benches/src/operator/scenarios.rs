@@ -1,10 +1,14 @@
 //! What each contender pays on the playback server. Each run needs a process of its own.
 
-use super::stage::{Stage, app, cpu_of, events, secret, until, until_idle};
-use crate::scaled;
-use futures::{FutureExt, future::BoxFuture};
+use super::{
+    Operator, Options,
+    stage::{Stage, app, cpu_of, events, secret, until, until_idle},
+};
+use crate::{report::median, scaled};
+use futures::{FutureExt, StreamExt, channel::mpsc, future::BoxFuture};
 use serde_json::Value;
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -37,7 +41,7 @@ impl Scenario {
 }
 
 /// Every scenario, in the order of the reports.
-pub const ALL: [Scenario; 6] = [
+pub const ALL: [Scenario; 7] = [
     Scenario {
         name: "fanout-cpu",
         threads: 2,
@@ -50,6 +54,7 @@ pub const ALL: [Scenario; 6] = [
         name: "lone-update-cpu", threads: 2, unit: "µs", run: |it| updates(it, APPS / 50, 1).boxed()
     },
     Scenario { name: "input-update-cpu", threads: 2, unit: "µs", run: |it| pod_updates(it).boxed() },
+    Scenario { name: "edit-wait", threads: 2, unit: "ms", run: |it| edit_wait(it).boxed() },
     Scenario { name: "longest-poll", threads: 1, unit: "ms", run: |it| longest_poll(it).boxed() },
 ];
 
@@ -123,6 +128,36 @@ async fn pod_updates(contender: &str) -> f64 {
         until(|| operator.pod_version(namespace, name) == Some(2 * PODS as u64)).await;
     };
     cpu_of(send_all).await * 1e3 / updates.len() as f64
+}
+
+/// The median time from an edit to its reconcile, while the controller works through its start.
+async fn edit_wait(contender: &str) -> f64 {
+    const BACKLOG: usize = scaled(2000);
+    const EDITS: usize = 19;
+    let (stage, (on_reconcile, mut reconciles)) = (Stage::with(BACKLOG, 1), mpsc::unbounded());
+    let options = Options { concurrency: 4, wait: Some(Duration::from_millis(20)), ..Options::PLAIN };
+    let note = move |version: u64| _ = on_reconcile.unbounded_send((version, Instant::now()));
+    let _operator = Operator::start(contender, &stage.server.client(), options, note).await;
+    reconciles.next().await;
+
+    // The Apps are spread over the list, and the edits over the period of the reconciles.
+    let mut sent_at: Vec<Instant> = Vec::new();
+    for edit in 0..EDITS {
+        tokio::time::sleep(Duration::from_millis(27)).await;
+        let event =
+            events("MODIFIED", [app(edit * 7 % EDITS * BACKLOG / EDITS, 2 + edit as u64, [0])].into_iter());
+        sent_at.push(Instant::now());
+        stage.server.send("apps", &event).await;
+    }
+    let mut waits: HashMap<u64, f64> = HashMap::new();
+    while waits.len() < EDITS
+        && let Some((version, at)) = reconciles.next().await
+    {
+        if let Some(edit) = version.checked_sub(2) {
+            waits.entry(edit).or_insert((at - sent_at[edit as usize]).as_secs_f64() * 1e3);
+        }
+    }
+    median(waits.into_values())
 }
 
 /// The longest that a task on the same thread waits for its turn, over a list and a relist in which a tenth changed.

@@ -1,7 +1,7 @@
 //! An operator on a playback server, the objects that it is shown, and the ways to wait for it.
 
 use super::{
-    Operator,
+    Operator, Options,
     playback::{Playback, event},
 };
 use crate::keys;
@@ -90,14 +90,19 @@ impl Stage {
     }
 
     /// Returns once `apps` Apps are reconciled.
-    pub(super) async fn start(&self, contender: &str, apps: usize) -> Arc<Operator> {
+    pub(super) async fn start(&self, contender: &str, apps: usize) -> Operator {
         let awaited = Arc::clone(&self.awaited);
         let on_reconcile = move |newest: u64| {
             if newest >= awaited.version.load(Relaxed) && awaited.left.fetch_sub(1, Relaxed) == 1 {
                 awaited.done.notify_one();
             }
         };
-        self.until_seen(1, apps, Operator::start(contender, &self.server.client(), false, on_reconcile)).await
+        self.until_seen(
+            1,
+            apps,
+            Operator::start(contender, &self.server.client(), Options::PLAIN, on_reconcile),
+        )
+        .await
     }
 
     /// Does `work`, and waits for so many reconciles that see `version`.

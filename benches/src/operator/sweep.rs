@@ -6,17 +6,14 @@ use super::{
     stage::{Stage, app, cpu_of, events, secret, until},
 };
 use crate::{OURS, scaled};
-use futures::{FutureExt, StreamExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, channel::mpsc, future::BoxFuture};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, ResourceExt,
     core::Selector,
-    runtime::{
-        controller::Action,
-        watcher::{Config, Event},
-    },
+    runtime::watcher::{Config, Event},
 };
-use kube_lockfree::{Cache, Query, WatchId};
+use kube_lockfree::{Action, Cache, Query, Reads, WatchId};
 use std::{sync::Arc, time::Duration};
 
 const EVENTS: usize = scaled(20_000);
@@ -102,11 +99,11 @@ async fn events_beside_watches(count: usize) -> f64 {
     edits(&stage, &cache, async {}).await
 }
 
-/// On a stream of our own, or each waiter would also ask the server once a second.
+/// On a stream of our own, or each waiter would also keep asking the server.
 async fn events_beside_waiters(count: usize) -> f64 {
     let decoded =
         |number: usize, version: u64| -> Secret { serde_json::from_value(secret(number, version)).unwrap() };
-    let (watch, stream) = futures::channel::mpsc::unbounded();
+    let (watch, stream) = mpsc::unbounded();
     let cache: Cache<Secret> = Cache::builder().stream(stream).build();
     let send = |event: Event<Secret>| watch.unbounded_send(Ok(event)).unwrap();
     [Event::Init, Event::InitDone].into_iter().for_each(send);
@@ -127,19 +124,16 @@ async fn events_beside_queries(count: usize) -> f64 {
     let stage = Stage::with(count, 1);
     let (cache, apps) =
         (Cache::builder().build(), Cache::watch(Api::<App>::all(stage.server.client()), Config::default()));
-    let (builder, secrets) = (apps.controller(), cache.clone());
-    let tracker = builder.tracker();
     let read_all = async {
-        let reconcile = move |app: Arc<App>, _| {
+        let reconcile = async |app: Arc<App>, reads: Reads, secrets: Arc<Cache<Secret>>| {
             let labels = [("tier".into(), "web".into()), ("app".to_owned(), app.name_any())];
-            let (reads, query) = (tracker.begin(&app), Query::all().matching(Selector::from_iter(labels)));
-            let secrets = secrets.clone();
-            async move { reads.list(&secrets, &query).await.map(|_| Action::await_change()) }
+            let query = Query::all().matching(Selector::from_iter(labels));
+            reads.list(&secrets, &query).await.map(|_| Action::await_change())
         };
-        let mut outcomes =
-            builder.build().run(reconcile, |_, error, _| panic!("{error}"), Arc::new(())).boxed();
-        outcomes.by_ref().take(count).count().await;
-        tokio::spawn(outcomes.count());
+        let (on_result, results) = mpsc::unbounded();
+        let controller = apps.controller().run(reconcile, Arc::new(cache.clone()));
+        tokio::spawn(controller.on_result(move |_, result| _ = on_result.unbounded_send(result.clone())));
+        results.take(count).for_each(async |result| _ = result.unwrap()).await;
     };
     edits(&stage, &cache, read_all).await
 }

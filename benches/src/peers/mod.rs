@@ -2,6 +2,7 @@
 
 mod index;
 mod locks;
+mod queues;
 mod snapshots;
 mod stores;
 mod tables;
@@ -9,6 +10,7 @@ mod views;
 
 pub use index::{Index, LockedIndex, Shared};
 pub use locks::{Lock, Mutex, RwLock};
+pub use queues::{LockedQueue, WorkQueue};
 pub use snapshots::{Concread, Imbl};
 pub use stores::{KubeStore, OurCache, Store, TableStore};
 pub use tables::{Dash, Locked, Papaya, Scc, Table};
