@@ -13,11 +13,13 @@ mod app;
 use anyhow::bail;
 use app::{App, Context};
 use kube::{Client, CustomResourceExt};
-use kube_lockfree::{Caches, Tracker};
+use kube_lockfree::{Caches, ControllerBuilder, ControllerHandle};
+use std::sync::Arc;
 
-async fn print_most_read_when_interrupted(tracker: Tracker<App>) {
+/// The graph is empty once the controller has ended, so this comes before the shutdown.
+async fn print_most_read_when_interrupted(controller: ControllerHandle) {
     tokio::signal::ctrl_c().await.ok();
-    for input in tracker.graph().into_iter().flat_map(|graph| graph.most_read(5).inputs) {
+    for input in controller.graph().into_iter().flat_map(|graph| graph.most_read(5).inputs) {
         println!("most read: {input}, by {}", input.readers.len());
     }
 }
@@ -36,19 +38,15 @@ async fn main() -> anyhow::Result<()> {
             _ => bail!("usage: operator [--secrets-on-demand] [--most-read] [--print-crd]"),
         }
     }
-    tracing_subscriber::fmt()
-        .with_env_filter("kube_lockfree=info,operator=info")
-        .with_writer(std::io::stderr)
-        .init();
+    tracing_subscriber::fmt().with_env_filter("kube_lockfree=info").with_writer(std::io::stderr).init();
 
     let caches = Caches::new(Client::try_default().await?);
-    let builder = caches.get::<App>().controller();
-    let tracker = builder.tracker();
-    let controller = if prints_most_read {
-        builder.keep_graph().build().graceful_shutdown_on(print_most_read_when_interrupted(tracker.clone()))
+    let builder: ControllerBuilder<App> = caches.get::<App>().controller();
+    let builder: ControllerBuilder<App> = if prints_most_read {
+        let handle: ControllerHandle = builder.handle();
+        builder.keep_graph().graceful_shutdown_on(print_most_read_when_interrupted(handle))
     } else {
-        builder.build().shutdown_on_signal()
+        builder.shutdown_on_signal()
     };
-    app::run(controller, Context { caches, tracker, secrets_on_demand }).await;
-    Ok(())
+    Ok(builder.run(app::reconcile, Arc::new(Context { caches, secrets_on_demand })).await?)
 }

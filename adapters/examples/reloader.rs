@@ -7,31 +7,22 @@
 //!
 //! Inputs are watched by metadata alone, so editing their labels or annotations counts as a change.
 
-use futures::StreamExt;
+use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, PodSpec, Secret};
 use kube::api::{ObjectMeta, PartialObjectMeta, Patch};
-use kube::runtime::{controller::Action, watcher::Config};
+use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
-use kube_lockfree::{Cache, ChangeFilter, Tracker, Watchable, strip_managed_fields};
+use kube_lockfree::{Action, Cache, ChangeFilter, Reads, Watchable, strip_managed_fields, track_writes};
 use serde_json::json;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const OPT_IN: &str = "example.com/reload=true";
 const INPUTS: &str = "example.com/inputs";
 
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Cache(#[from] kube_lockfree::Error),
-    #[error(transparent)]
-    Api(#[from] kube::Error),
-}
-
 struct Context {
+    /// It tracks its writes. Otherwise the next reconcile could see the old annotation, and patch again.
     client: Client,
-    tracker: Tracker<Deployment>,
-    deployments: Cache<Deployment>,
     secrets: Cache<PartialObjectMeta<Secret>>,
     config_maps: Cache<PartialObjectMeta<ConfigMap>>,
 }
@@ -64,13 +55,12 @@ fn version(input: Option<Arc<impl ResourceExt>>) -> String {
     input.and_then(|input| input.resource_version()).unwrap_or_else(|| "absent".into())
 }
 
-async fn reconcile(deployment: Arc<Deployment>, context: Arc<Context>) -> Result<Action, Error> {
+async fn reconcile(deployment: Arc<Deployment>, reads: Reads, context: Arc<Context>) -> Result<Action> {
     let (namespace, name) = (deployment.namespace().unwrap_or_default(), deployment.name_any());
     let template = deployment.spec.as_ref().map(|spec| &spec.template);
     let (secrets, config_maps) = template.and_then(|it| it.spec.as_ref()).map(mounted).unwrap_or_default();
 
     // Each read subscribes this Deployment to that name, whether or not the object exists.
-    let reads = context.tracker.begin(&deployment);
     let mut versions = Vec::new();
     for secret in secrets {
         let found = reads.get(&context.secrets, &namespace, secret).await?;
@@ -80,24 +70,16 @@ async fn reconcile(deployment: Arc<Deployment>, context: Arc<Context>) -> Result
         let found = reads.get(&context.config_maps, &namespace, map).await?;
         versions.push(format!("configmap/{map}={}", version(found)));
     }
-    reads.finish();
 
     let inputs = versions.join(",");
     let recorded = template.and_then(|it| it.metadata.as_ref()?.annotations.as_ref()?.get(INPUTS));
     if inputs != recorded.map_or("", String::as_str) {
         let patch = json!({ "spec": { "template": { "metadata": { "annotations": { INPUTS: inputs } } } } });
         let api: Api<Deployment> = Api::namespaced(context.client.clone(), &namespace);
-        let patched = api.patch(&name, &Default::default(), &Patch::Merge(patch)).await?;
+        api.patch(&name, &Default::default(), &Patch::Merge(patch)).await?;
         println!("restarted {namespace}/{name}");
-        // Otherwise the next reconcile could see the old annotation, and patch again.
-        context.deployments.wait_for_write(&patched, Duration::from_secs(5)).await?;
     }
     Ok(Action::await_change())
-}
-
-fn retry(deployment: Arc<Deployment>, error: &Error, _: Arc<Context>) -> Action {
-    eprintln!("{}/{}: {error}", deployment.namespace().unwrap_or_default(), deployment.name_any());
-    Action::requeue(Duration::from_secs(5))
 }
 
 /// Caches identities and versions alone: `kubectl apply` copies a Secret's data into an annotation.
@@ -110,7 +92,8 @@ fn watch_versions<K: Watchable<DynamicType = ()>>(client: &Client) -> Cache<K> {
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
+async fn main() -> Result<()> {
+    tracing_subscriber::fmt().with_env_filter("kube_lockfree=info").with_writer(std::io::stderr).init();
     let client = Client::try_default().await?;
     let deployments: Cache<Deployment> = Cache::builder()
         .transform(strip_managed_fields)
@@ -120,9 +103,8 @@ async fn main() -> anyhow::Result<()> {
     // A missing permission should end the program, and not be retried for ever.
     deployments.ready_within(Duration::from_secs(60)).await?;
 
+    let context: Arc<Context> = Arc::new(Context { client: track_writes(client), secrets, config_maps });
     // A rollout updates the status many times, and none of those can change the inputs.
-    let builder = deployments.filtered(ChangeFilter::generation()).controller();
-    let context = Arc::new(Context { client, tracker: builder.tracker(), deployments, secrets, config_maps });
-    builder.build().shutdown_on_signal().run(reconcile, retry, context).for_each(async |_| ()).await;
-    Ok(())
+    let deployments: Cache<Deployment> = deployments.filtered(ChangeFilter::generation());
+    Ok(deployments.controller().shutdown_on_signal().run(reconcile, context).await?)
 }

@@ -2,15 +2,14 @@
 //! `example.com/shard=NAME`, and signs each one. Relabel an object to move it to another replica.
 
 use anyhow::Context as _;
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
-    runtime::{controller::Action, watcher},
+    runtime::watcher,
 };
-use kube_lockfree::Cache;
-use std::{sync::Arc, time::Duration};
+use kube_lockfree::{Action, Cache, Reads, track_writes};
+use std::sync::Arc;
 
 const SIGNATURE: &str = "example.com/reconciled-by";
 
@@ -19,7 +18,7 @@ struct Replica {
     shard: String,
 }
 
-async fn reconcile(map: Arc<ConfigMap>, replica: Arc<Replica>) -> Result<Action, kube::Error> {
+async fn reconcile(map: Arc<ConfigMap>, _: Reads, replica: Arc<Replica>) -> Result<Action, kube::Error> {
     let (namespace, name) = (map.namespace().unwrap_or_default(), map.name_any());
     println!("reconciled {namespace}/{name}");
     if map.annotations().get(SIGNATURE) != Some(&replica.shard) {
@@ -36,18 +35,10 @@ async fn reconcile(map: Arc<ConfigMap>, replica: Arc<Replica>) -> Result<Action,
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let shard = std::env::args().nth(1).context("usage: shard NAME")?;
+    tracing_subscriber::fmt().with_env_filter("kube_lockfree=info").with_writer(std::io::stderr).init();
     let client = Client::try_default().await?;
     let this_shard = watcher::Config::default().labels(&format!("example.com/shard={shard}"));
-    Cache::watch(Api::all(client.clone()), this_shard)
-        .controller()
-        .build()
-        .shutdown_on_signal()
-        .run(
-            reconcile,
-            |_, _, _| Action::requeue(Duration::from_secs(2)),
-            Arc::new(Replica { client, shard }),
-        )
-        .for_each(async |_| ())
-        .await;
-    Ok(())
+    let maps: Cache<ConfigMap> = Cache::watch(Api::all(client.clone()), this_shard);
+    let replica: Arc<Replica> = Arc::new(Replica { client: track_writes(client), shard });
+    Ok(maps.controller().shutdown_on_signal().run(reconcile, replica).await?)
 }

@@ -19,12 +19,13 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, runtime::watcher::Config};
 use kube_lease_manager::LeaseManagerBuilder;
-use kube_lockfree::{Cache, Caches, DependencyGraph, Health};
+use kube_lockfree::{Cache, Caches, ControllerBuilder, ControllerHandle, DependencyGraph, Error, Health};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
+    sync::watch,
     task::spawn_blocking,
     time::sleep,
 };
@@ -51,40 +52,61 @@ async fn until(holds: impl Fn() -> bool) {
     }
 }
 
-/// Runs a new controller for each term. It ends only if a cache has stopped.
-async fn work(context: &Context, replica: &str) {
+fn controller(caches: &Caches) -> ControllerBuilder<App> {
+    caches.get::<App>().controller().keep_graph()
+}
+
+/// Runs a new controller for each term, and puts its handle into `latest`. It ends only if a cache has stopped.
+async fn work(caches: &Caches, replica: &str, latest: watch::Sender<ControllerHandle>) -> Result<(), Error> {
+    let context: Arc<Context> = Arc::new(Context { caches: caches.clone(), secrets_on_demand: false });
     loop {
-        until(|| leads(&context.caches, replica)).await;
+        until(|| leads(caches, replica)).await;
         println!("leading");
+        let builder: ControllerBuilder<App> = controller(caches);
+        latest.send_replace(builder.handle());
         // Dropping the controller cancels its reconciles.
         tokio::select! {
-            () = app::run(context.tracker.controller().build(), context.clone()) => return,
-            () = until(|| !leads(&context.caches, replica)) => println!("standing by"),
+            outcome = builder.run(app::reconcile, Arc::clone(&context)) => return outcome,
+            () = until(|| !leads(caches, replica)) => println!("standing by"),
         }
     }
 }
 
-fn probe(context: &Context, passes: fn(&Health) -> bool) -> (StatusCode, String) {
-    let health = context.caches.health();
+/// What the HTTP routes show.
+#[derive(Clone)]
+struct Shown {
+    caches: Caches,
+    /// That of the latest term. Its graph is empty while the replica stands by.
+    controller: watch::Receiver<ControllerHandle>,
+}
+
+fn probe(shown: &Shown, passes: fn(&Health) -> bool) -> (StatusCode, String) {
+    let health = shown.caches.health();
     (if passes(&health) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, health.to_string())
 }
 
-async fn graph(State(context): State<Context>) -> Result<Json<DependencyGraph>, StatusCode> {
-    let graph = spawn_blocking(move || context.tracker.graph()).await;
+async fn graph(State(shown): State<Shown>) -> Result<Json<DependencyGraph>, StatusCode> {
+    let controller: ControllerHandle = shown.controller.borrow().clone();
+    let graph = spawn_blocking(move || controller.graph()).await;
     graph.ok().flatten().map(Json).ok_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-fn routes(context: Context, metrics: PrometheusHandle) -> Router {
+fn routes(shown: Shown, metrics: PrometheusHandle) -> Router {
     Router::new()
-        .route("/readyz", get(async |State(context): State<Context>| probe(&context, Health::is_ready)))
-        .route("/livez", get(async |State(context): State<Context>| probe(&context, Health::is_live)))
+        .route("/readyz", get(async |State(shown): State<Shown>| probe(&shown, Health::is_ready)))
+        .route("/livez", get(async |State(shown): State<Shown>| probe(&shown, Health::is_live)))
         .route("/metrics", get(async move || metrics.render()))
         .route("/graph", get(graph))
-        .route(
-            "/graph.mmd",
-            get(async |context| graph(context).await.map(|it| it.most_read(20).to_mermaid())),
-        )
-        .with_state(context)
+        .route("/graph.mmd", get(async |shown| graph(shown).await.map(|it| it.most_read(20).to_mermaid())))
+        .with_state(shown)
+}
+
+/// Otherwise the recorder would keep each reconcile's durations until somebody scrapes them.
+async fn keep_up(metrics: PrometheusHandle) {
+    loop {
+        sleep(Duration::from_secs(5)).await;
+        metrics.run_upkeep();
+    }
 }
 
 #[tokio::main]
@@ -93,25 +115,28 @@ async fn main() -> Result<()> {
         bail!("usage: standby NAME ADDRESS");
     };
     tracing_subscriber::fmt()
-        .with_env_filter("kube_lockfree=info,kube_lease_manager=warn,standby=info")
+        .with_env_filter("kube_lockfree=info,kube_lease_manager=warn")
         .with_writer(std::io::stderr)
         .init();
     let metrics = PrometheusBuilder::new().install_recorder()?;
+    tokio::spawn(keep_up(metrics.clone()));
 
     let client = Client::try_default().await?;
     let caches = Caches::new(client.clone());
     let our_lease = Config::default().fields(&format!("metadata.name={LEASE}"));
     caches.configure(Cache::<Lease>::builder().watch(Api::default_namespaced(client.clone()), our_lease))?;
     // A cache starts, and counts towards `/readyz`, only once it is asked for. A standby's must be warm.
-    let _ = (caches.get::<Secret>(), caches.get::<ConfigMap>(), caches.get::<Lease>());
-    let tracker = caches.get::<App>().controller().keep_graph().tracker();
-    let context = Context { caches, tracker, secrets_on_demand: false };
+    let _ = (caches.get::<App>(), caches.get::<Secret>(), caches.get::<ConfigMap>(), caches.get::<Lease>());
+    // Before the first term, a controller that never runs gives the empty graph.
+    let (latest, controller) = watch::channel::<ControllerHandle>(controller(&caches).handle());
 
     let listener = TcpListener::bind(address).await?;
     println!("port={}", listener.local_addr()?.port());
-    tokio::spawn(axum::serve(listener, routes(context.clone(), metrics)).into_future());
+    tokio::spawn(
+        axum::serve(listener, routes(Shown { caches: caches.clone(), controller }, metrics)).into_future(),
+    );
 
-    context.caches.ready().await?;
+    caches.ready().await?;
     let election = LeaseManagerBuilder::new(client.clone(), LEASE)
         .with_namespace(client.default_namespace())
         .with_identity(&replica)
@@ -119,12 +144,12 @@ async fn main() -> Result<()> {
         .with_grace(LEASE_SECONDS / 2);
     let (candidacy, campaign) = election.build().await?.watch().await;
     let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        () = work(&context, &replica) => {}
-        _ = terminate.recv() => {}
-    }
+    let outcome: Result<(), Error> = tokio::select! {
+        outcome = work(&caches, &replica, latest) => outcome,
+        _ = terminate.recv() => Ok(()),
+    };
     // This releases the Lease.
     drop(candidacy);
     campaign.await??;
-    Ok(())
+    Ok(outcome?)
 }

@@ -3,17 +3,16 @@
 #[cfg(test)]
 mod tests;
 
-use futures::StreamExt;
+use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
     Api, CustomResource, ResourceExt,
     api::{Patch, PatchParams},
-    runtime::{Controller, controller, controller::Action},
 };
-use kube_lockfree::{Caches, Tracker, Watchable};
+use kube_lockfree::{Action, Caches, Reads, Watchable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 /// The inputs of an application.
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -46,41 +45,21 @@ pub struct AppStatus {
     inputs: Vec<String>,
 }
 
-#[derive(Clone)]
 pub struct Context {
     pub caches: Caches,
-    pub tracker: Tracker<App>,
     pub secrets_on_demand: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Cache(#[from] kube_lockfree::Error),
-    #[error(transparent)]
-    Write(#[from] kube::Error),
-}
-
-/// Reconciles until the controller ends.
-pub async fn run(controller: Controller<App>, context: Context) {
-    controller
-        .with_config(controller::Config::default().concurrency(16))
-        .run(reconcile, retry, Arc::new(context))
-        .for_each(async |_| ())
-        .await;
-}
-
-async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action, Error> {
+pub async fn reconcile(app: Arc<App>, reads: Reads, context: Arc<Context>) -> Result<Action> {
     let (namespace, name) = (app.namespace().unwrap_or_default(), app.name_any());
-    println!("reconciled {namespace}/{name}: {}", context.tracker.take_causes(&app));
+    println!("reconciled {namespace}/{name}: {}", reads.causes());
 
-    let status = status_of(&app, &context).await?;
+    let status: AppStatus = status_of(&app, &reads, &context).await?;
     if app.status.as_ref() != Some(&status) {
+        // This client notes the write, so the next reconcile sees the status and does not write it again.
         let api: Api<App> = Api::namespaced(context.caches.client(), &namespace);
         let patch = Patch::Merge(serde_json::json!({ "status": status }));
-        let written = api.patch_status(&name, &PatchParams::default(), &patch).await?;
-        // So that the next reconcile sees this status, and does not write it again.
-        context.caches.get::<App>().wait_for_write(&written, Duration::from_secs(10)).await?;
+        api.patch_status(&name, &PatchParams::default(), &patch).await?;
     }
     Ok(Action::await_change())
 }
@@ -88,9 +67,10 @@ async fn reconcile(app: Arc<App>, context: Arc<Context>) -> Result<Action, Error
 /// Reading is what subscribes: the App is reconciled again when any of its inputs changes.
 async fn status_of(
     app: &App,
-    Context { caches, tracker, secrets_on_demand }: &Context,
-) -> Result<AppStatus, Error> {
-    let (namespace, reads) = (app.namespace().unwrap_or_default(), tracker.begin(app));
+    reads: &Reads,
+    Context { caches, secrets_on_demand }: &Context,
+) -> Result<AppStatus> {
+    let namespace: String = app.namespace().unwrap_or_default();
     let mut inputs = BTreeSet::new();
     for (namespace, name) in app.spec.secrets.iter().flatten().map(|input| input.locate(&namespace)) {
         let secret = if *secrets_on_demand {
@@ -107,16 +87,10 @@ async fn status_of(
             reads.get(&caches.get::<ConfigMap>(), namespace, name).await?,
         ));
     }
-    reads.finish();
     Ok(AppStatus { observed_generation: app.metadata.generation, inputs: Vec::from_iter(inputs) })
 }
 
 fn describe<K: Watchable<DynamicType = ()>>(namespace: &str, name: &str, found: Option<Arc<K>>) -> String {
     let version = found.and_then(|found| found.resource_version());
     format!("{}/{namespace}/{name}@{}", K::kind(&()), version.as_deref().unwrap_or("missing"))
-}
-
-fn retry(app: Arc<App>, error: &Error, _: Arc<Context>) -> Action {
-    tracing::warn!(app = app.name_any(), %error, "reconcile failed");
-    Action::requeue(Duration::from_secs(2))
 }
