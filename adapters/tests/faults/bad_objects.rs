@@ -2,11 +2,8 @@
 
 use crate::{support::drain, *};
 use k8s_openapi::api::core::v1::Secret;
-use kube::{
-    core::{ApiResource, DeserializeGuard, Expression, PartialObjectMeta},
-    runtime::controller::Action,
-};
-use kube_lockfree::{ChangeFilter, DynamicWatches, Index};
+use kube::core::{ApiResource, DeserializeGuard, Expression, PartialObjectMeta};
+use kube_lockfree::{Action, ChangeFilter, DynamicWatches, Index};
 use testbed::fake::{Answer, Verb};
 
 fn with_bad_metadata(field: &str, value: Value) -> Value {
@@ -154,13 +151,11 @@ async fn a_bad_objects_own_reconcile_is_withheld_requeues_too_until_it_is_mended
     server.put("ns/born-bad", bad());
     let cache = everywhere(&server).build().filtered(ChangeFilter::new(|_, _| false));
     let reconciled: Arc<Mutex<Vec<String>>> = Arc::default();
-    let reconcile = async |map: Arc<ConfigMap>, reconciled: Arc<Mutex<Vec<String>>>| {
+    let reconcile = async |map: Arc<ConfigMap>, _: Reads, reconciled: Arc<Mutex<Vec<String>>>| {
         reconciled.lock().unwrap().push(map.name_any());
         io::Result::Ok(Action::requeue(Duration::from_secs(10)))
     };
-    let results =
-        cache.controller().build().run(reconcile, |_, _, _| Action::await_change(), Arc::clone(&reconciled));
-    tokio::spawn(futures::StreamExt::count(results));
+    tokio::spawn(cache.controller().run(reconcile, Arc::clone(&reconciled)));
     let after = async |seconds: u64| {
         pass(seconds).await;
         mem::take(&mut *reconciled.lock().unwrap())

@@ -13,7 +13,7 @@ use support::idle;
 use testbed::fake::{Answer, Verb};
 use tokio::{sync::mpsc, task::yield_now};
 
-/// More than one slice of requests.
+/// More than a controller takes from its queue in one turn.
 const READERS: usize = 700;
 
 async fn readers_of(cache: &Cache<ConfigMap>, namespace: &'static str, count: usize) -> Readers {
@@ -25,23 +25,17 @@ async fn readers_of(cache: &Cache<ConfigMap>, namespace: &'static str, count: us
     readers
 }
 
-/// The size of each slice of requests that kube's scheduler was given.
-fn slices(log: &Log) -> Vec<usize> {
-    let size = |line: &String| line.split_once(" requests=")?.1.parse().ok();
-    log.lines_with("dispatch").iter().filter_map(size).collect()
-}
-
 #[tokio::test(start_paused = true)]
-async fn a_burst_of_edits_asks_for_each_reader_once_and_in_slices() {
+async fn a_burst_of_edits_runs_each_reader_once() {
     let (server, cache) = cached(&["ns/hot"]).await;
-    let (readers, log) = (readers_of(&cache, "ns", READERS).await, Log::start());
+    let readers = readers_of(&cache, "ns", READERS).await;
     (1..=200).for_each(|edit| drop(server.put("ns/hot", good(&edit.to_string()))));
     let outcomes = readers.after(2).await;
     assert_eq!(outcomes.iter().filter(|outcome| outcome.ends_with(" 200")).count(), READERS);
-    assert_eq!(slices(&log), [256, 256, READERS - 512]);
+    assert_eq!(outcomes.len(), READERS);
 }
 
-/// On the real clock: while a paused one stands still, kube's scheduler prefers its newest requests.
+/// On the real clock, as a paused one stands still while the input keeps the runtime busy.
 #[tokio::test]
 async fn an_input_that_never_rests_starves_neither_its_readers_nor_anybody_else() {
     let edit = |name: &str, version: usize| {
@@ -202,7 +196,7 @@ async fn no_poll_handles_more_than_a_slice_of_a_large_list() {
         let _index = cache.add_index(|_| [handle()]);
         let input = waits_for_an_input.then(|| everywhere(&server_with(&[])).build());
         let builder = input.iter().fold(cache.controller(), |builder, input| builder.waits_for(input));
-        let (running, reconciled) = (Running::of(builder.build(), idle), Cell::new(0));
+        let (running, reconciled) = (Running::start(builder, idle), Cell::new(0));
         let of_the_list = most_handled_in_one_turn(|| {
             reconciled.update(|count| count + running.take().len());
             reconciled.get() >= OBJECTS

@@ -31,31 +31,36 @@ fn rows(copies: &Copies) -> Vec<String> {
 }
 
 /// One owner's tracked reads of a collection.
-struct Reader(TestTracker<ConfigMap>, Arc<ConfigMap>, Copies);
+struct Reader {
+    tracker: TestTracker<ConfigMap>,
+    owner: Arc<ConfigMap>,
+    reads: Reads,
+    copies: Copies,
+}
 
 impl Reader {
     async fn of(copies: &Copies) -> Self {
         let (_, owners) = cached(&["ns/owner"]).await;
-        Self(
-            TestTracker::new(owners.controller()).await.unwrap(),
-            owners.get("ns", "owner").unwrap(),
-            copies.clone(),
-        )
+        let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
+        let owner = owners.get("ns", "owner").unwrap();
+        Self { reads: tracker.reads(&owner), tracker, owner, copies: copies.clone() }
     }
 
     async fn get(&self, namespace: &str, name: &str) -> String {
-        let row =
-            self.0.begin(&self.1).get_row_part(&self.2, &KeyRef::new(namespace, name), String::clone).await;
+        let row = self.reads.get_row_part(&self.copies, &KeyRef::new(namespace, name), String::clone).await;
         row.map_or_else(|error| format!("{:?}", error.kind()), |row| row.unwrap_or("none".into()))
     }
 
     async fn count(&self) -> Result<usize, ErrorKind> {
-        let rows = self.0.begin(&self.1).list_rows(&self.2, &table::Query::all()).await;
+        let rows = self.reads.list_rows(&self.copies, &table::Query::all()).await;
         rows.map(|rows| rows.len()).map_err(|error| error.kind())
     }
 
+    /// The reads that follow belong to the next reconcile.
     fn was_triggered(&mut self) -> bool {
-        !self.0.take_triggered().unwrap().is_empty()
+        let triggered = self.tracker.take_triggered().unwrap();
+        self.reads = self.tracker.reads(&self.owner);
+        !triggered.is_empty()
     }
 }
 

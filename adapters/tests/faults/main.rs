@@ -142,7 +142,7 @@ enum Read {
 
 impl Read {
     /// The value or names that were read, or the kind of the error.
-    async fn make(&self, reads: &Reads<ConfigMap>, cache: &Cache<ConfigMap>) -> String {
+    async fn make(&self, reads: &Reads, cache: &Cache<ConfigMap>) -> String {
         let value_of = |map: Arc<ConfigMap>| map.data.as_ref().unwrap()["value"].clone();
         let outcome = match self {
             Self::Get(namespace, name) => {
@@ -173,7 +173,6 @@ impl Readers {
                 let reconcile = async move {
                     let outcome = read.make(&reads, &cache).await;
                     noted.lock().unwrap().push(format!("{} {outcome}", owner.name_any()));
-                    reads.finish();
                     Ok(())
                 };
                 reconcile.boxed()

@@ -12,7 +12,7 @@ fn exported(recorder: &DebuggingRecorder) -> BTreeMap<String, f64> {
         let value = match value {
             DebugValue::Counter(count) => count as f64,
             DebugValue::Gauge(level) => level.0,
-            DebugValue::Histogram(_) => panic!("{key:?}"),
+            DebugValue::Histogram(samples) => samples.len() as f64,
         };
         (key.key().name().strip_prefix("kube_lockfree_").unwrap().to_owned(), value)
     });
@@ -31,10 +31,10 @@ async fn every_figure_is_exported_and_documented() {
     let _installed = ::metrics::set_default_local_recorder(&recorder);
     let (server, cache) = cached(&["ns/a", "ns/b"]).await;
     server.put("ns/c", bad());
-    let _controller = Running::of(cache.controller().build(), idle);
+    let _controller = Running::start(cache.controller(), idle);
     pass(6).await;
     let figures = exported(&recorder);
-    assert_eq!(figures.len(), 13);
+    assert_eq!(figures.len(), 20);
     assert_documented(&figures);
     let names = ["ready", "objects", "undecodable_objects", "events_total", "stale_since_timestamp_seconds"];
     assert_eq!(names.map(|name| figures[name]), [1.0, 2.0, 1.0, 3.0, 0.0]);
@@ -104,6 +104,6 @@ async fn triggers_are_counted_and_logged_by_their_causes() {
             .into()
     );
     let event =
-        r#"kube_lockfree::causes: triggered source=owners object="o/a" causes=ConfigMap ns/input changed"#;
+        r#"kube_lockfree::causes: triggered source="owners" object="o/a" causes=ConfigMap ns/input changed"#;
     assert_eq!(log.lines_with(event).len(), 1);
 }

@@ -39,7 +39,6 @@ impl World {
                     Err(error) => format!("{:?}", error.kind()),
                 };
                 noted.lock().unwrap().push(format!("{} {}", owner.name_any(), outcome.replace('"', "")));
-                reads.finish();
                 Ok(())
             };
             reconcile.boxed()
@@ -74,7 +73,7 @@ fn value_in(map: &ConfigMap) -> String {
 
 async fn read(
     plan: &str,
-    reads: &Reads<ConfigMap>,
+    reads: &Reads,
     cache: &OnDemandCache<ConfigMap>,
 ) -> Result<Vec<Arc<ConfigMap>>, kube_lockfree::Error> {
     let web = Query::all().matching(Expression::Equal("tier".into(), "web".into()));
@@ -350,7 +349,7 @@ async fn a_panic_in_a_transform_stops_the_cache_and_its_controller() {
     world.reads("x", "a");
     assert_eq!(world.after(1).await, ["x Stopped"]);
     assert!(matches!(world.cache.health(), Health::Stopped(_)));
-    assert_eq!((&mut world.running.task).await.unwrap().len(), 1);
+    assert_eq!((&mut world.running.task).await.unwrap().unwrap_err().kind(), ErrorKind::Stopped);
 }
 
 #[tokio::test(start_paused = true)]

@@ -91,7 +91,7 @@ async fn a_controller_that_owns_it_runs_and_runs_again_when_it_comes_or_goes() {
     let ((_owner_server, owners), server) = (cached(&["ns/owner"]).await, FakeServer::default());
     refuse(&server, 404);
     let children = everywhere(&server).optional().build();
-    let controller = Running::of(owners.controller().owns(&children).build(), idle);
+    let controller = Running::start(owners.controller().owns(&children), idle);
     pass(100).await;
     assert_eq!(controller.take(), ["owner"]);
     server.mend();
@@ -116,7 +116,7 @@ async fn asking_whether_it_is_absent_is_a_tracked_read_of_all_its_watches() -> R
         .fold(OnDemandCache::builder().optional(), |all, api| all.watch(api, Config::default()))
         .build();
     for (is_absent, cause) in [(true, "ConfigMap installed"), (false, "ConfigMap uninstalled")] {
-        assert_eq!(tracker.begin(&owner).is_absent(cache.metadata()).await?, is_absent);
+        assert_eq!(tracker.reads(&owner).is_absent(cache.metadata()).await?, is_absent);
         if is_absent {
             server.mend()
         } else {
@@ -124,7 +124,7 @@ async fn asking_whether_it_is_absent_is_a_tracked_read_of_all_its_watches() -> R
         }
         pass(40).await;
         assert_eq!(tracker.take_triggered()?, ["default/a"]);
-        assert_eq!(tracker.take_causes(&owner).to_string(), cause);
+        assert_eq!(tracker.causes(&owner).to_string(), cause);
     }
     Ok(())
 }

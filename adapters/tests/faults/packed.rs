@@ -46,13 +46,9 @@ async fn it_unpacks_to_what_an_ordinary_cache_holds_under_each_option() {
         (plain().transform(edit), packed().transform_unpacked(edit)),
     ];
     let pairs = pairs.map(|(plain, packed)| (plain.build(), packed.build()));
-    // kube's store changes the way in which objects are copied.
-    for has_a_controller in [false, true] {
-        let run =
-            |(_, packed): &(_, Cache<PackedMap>)| Running::of(packed.controller().build(), support::idle);
-        let _running = Vec::from_iter(pairs.iter().filter(|_| has_a_controller).map(run));
-        pass(2).await;
-        server.put("ns/watched", applied(&has_a_controller.to_string()));
+    pass(2).await;
+    for value in ["added", "changed"] {
+        server.put("ns/watched", applied(value));
         pass(1).await;
         for (at, (plain, packed)) in pairs.iter().enumerate() {
             for name in ["listed", "watched"] {
@@ -86,7 +82,7 @@ async fn an_index_decodes_each_state_once_and_a_query_none() {
     });
     let by_length =
         cache.add_index_unpacked(|map| Vec::from_iter(values(map).iter().map(|it| it.len().to_string())));
-    let _running = Running::of(cache.controller().build(), support::idle);
+    let _running = Running::start(cache.controller(), support::idle);
     server.put("ns/b", good("second"));
     pass(1).await;
     for _ in 0..3 {
@@ -140,7 +136,7 @@ async fn packed_objects_trigger_through_owns_watches_and_filters() {
     let named_in =
         |child: &PackedMap| child.unpack().map(|map| ObjectRef::new(&values(&map)[0]).within("ns"));
     let builder = packed(&owners).build().controller().owns(&children).watches(&children, named_in);
-    let running = Running::of(builder.build(), support::idle);
+    let running = Running::start(builder, support::idle);
     pass(2).await;
     running.take();
 

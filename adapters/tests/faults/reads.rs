@@ -1,6 +1,7 @@
 //! A tracked read never guesses.
 
 use crate::{support::idle, *};
+use kube_lockfree::testing::TestTracker;
 use testbed::fake::{Answer, Connection, Verb};
 
 /// A cache of the namespaces `ns` and `other`, with a reader of each and one of both.
@@ -96,11 +97,12 @@ async fn a_refusal_of_a_cluster_wide_watch_fails_every_read() {
 #[tokio::test(start_paused = true)]
 async fn neither_an_outage_nor_the_brief_refusals_of_a_restarting_server_fail_a_read() {
     let (server, cache, readers) = two_namespaces(Cache::builder()).await;
+    let mut tracker = TestTracker::new(cache.controller()).await.unwrap();
     for outage in [1, 10, 100, 107, 113, 600] {
         server.answer(|_| Answer::Unreachable);
         server.each_watch(Connection::reset);
         pass(outage).await;
-        let reads = cache.controller().tracker().begin(&ConfigMap::default());
+        let reads = tracker.reads(&ConfigMap::default());
         assert_eq!(Read::Get("ns", "a").make(&reads, &cache).await, "first");
         server.answer(|_| Answer::Status(403));
         pass(12).await;
@@ -117,7 +119,8 @@ async fn a_namespace_that_was_refused_from_the_start_stays_left_out_through_an_o
     pass(5).await;
     server.answer(|_| Answer::Unreachable);
     pass(100).await;
-    let reads = cache.controller().tracker().begin(&ConfigMap::default());
+    let mut tracker = TestTracker::new(cache.controller()).await.unwrap();
+    let reads = tracker.reads(&ConfigMap::default());
     assert_eq!(Read::List(Query::all()).make(&reads, &cache).await, "[a b]");
 }
 
@@ -156,14 +159,12 @@ async fn a_read_fails_within_a_minute_if_the_first_list_makes_no_progress_and_ru
 #[tokio::test(start_paused = true)]
 async fn a_read_of_a_silent_stream_does_not_block_graceful_shutdown() {
     let (_server, owners) = cached(&["ns/a"]).await;
-    let (builder, silent) =
-        (owners.controller(), Cache::builder().stream(futures::stream::pending()).build());
-    let tracker = builder.tracker();
-    let mut running = Running::of(builder.build().graceful_shutdown_on(pass(5)), move |owner| {
-        let (reads, silent) = (tracker.begin(&owner), silent.clone());
+    let silent = Cache::builder().stream(futures::stream::pending()).build();
+    let mut running = Running::start(owners.controller().graceful_shutdown_on(pass(5)), move |_, reads| {
+        let silent = silent.clone();
         async move { anyhow::bail!(Read::Get("ns", "a").make(&reads, &silent).await) }.boxed()
     });
-    tokio::time::timeout(Duration::from_secs(60), &mut running.task).await.unwrap().unwrap();
+    tokio::time::timeout(Duration::from_secs(60), &mut running.task).await.unwrap().unwrap().unwrap();
     assert_eq!(running.take(), ["a"]);
 }
 
@@ -172,7 +173,7 @@ async fn a_controller_that_is_held_back_says_every_30_seconds_for_what_and_why()
     let (log, (_server, owners), refusing) = (Log::start(), cached(&["ns/a"]).await, FakeServer::default());
     refusing.answer(|_| Answer::Status(403));
     let inputs = everywhere(&refusing).name("inputs").build();
-    let running = Running::of(owners.controller().owns(&inputs).build(), idle);
+    let running = Running::start(owners.controller().owns(&inputs), idle);
     pass(100).await;
     let lines = log.lines_with("held back");
     assert_eq!(lines.len(), 3);

@@ -3,40 +3,37 @@
 use crate::{support::drain, *};
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::{ApiResource, DynamicObject};
-use kube_lockfree::{ControllerBuilder, DynamicWatches, Tracker};
+use kube_lockfree::{ControllerBuilder, DynamicWatches};
 use testbed::fake::Verb;
 
 /// Each reconcile reads `ns/x` of the cache that `inputs` gives at the time.
 fn reading(
     builder: ControllerBuilder<ConfigMap>,
-    inputs: impl Fn() -> Cache<ConfigMap> + Send + 'static,
+    inputs: impl Fn() -> Cache<ConfigMap> + Send + Sync + 'static,
 ) -> Running {
     Running::start(builder, move |_, reads| {
         let inputs = inputs();
-        async move { Ok(reads.get(&inputs, "ns", "x").await.map(|_| reads.finish())?) }.boxed()
+        async move { Ok(reads.get(&inputs, "ns", "x").await.map(drop)?) }.boxed()
     })
 }
 
-async fn read_alone(tracker: &Tracker<ConfigMap>, owner: &ConfigMap, inputs: &Cache<ConfigMap>, name: &str) {
-    let reads = tracker.begin(owner);
-    reads.get(inputs, "ns", name).await.unwrap();
-    reads.finish();
+/// Reads through a clone, on a task of its own.
+async fn read_in_a_helper(reads: &Reads, inputs: &Cache<ConfigMap>, name: &str) {
+    let (reads, inputs, name) = (reads.clone(), inputs.clone(), name.to_owned());
+    tokio::spawn(async move { reads.get(&inputs, "ns", &name).await }).await.unwrap().unwrap();
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_reads_of_helpers_and_of_joined_futures_all_hold_and_go_when_no_longer_made() {
     let ((owner_server, owners), (server, inputs)) = (cached(&["ns/owner"]).await, cached(&[]).await);
-    let builder = owners.controller();
-    let tracker = builder.tracker();
-    let running = Running::start(builder, move |owner, reads| {
-        let (tracker, inputs) = (tracker.clone(), inputs.clone());
+    let running = Running::start(owners.controller(), move |owner, reads| {
+        let inputs = inputs.clone();
         let reconcile = async move {
             let (first, second) =
                 tokio::join!(reads.get(&inputs, "ns", "joined-1"), reads.get(&inputs, "ns", "joined-2"));
             first.and(second)?;
-            read_alone(&tracker, &owner, &inputs, &owner.data.as_ref().unwrap()["value"]).await;
-            read_alone(&tracker, &owner, &inputs, "last").await;
-            reads.finish();
+            read_in_a_helper(&reads, &inputs, &owner.data.as_ref().unwrap()["value"]).await;
+            read_in_a_helper(&reads, &inputs, "last").await;
             Ok(())
         };
         reconcile.boxed()
@@ -57,33 +54,25 @@ async fn the_reads_of_helpers_and_of_joined_futures_all_hold_and_go_when_no_long
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_tracker_without_a_controller_says_so_once_and_can_be_given_another() {
+async fn a_controller_that_is_dropped_can_be_started_again_on_the_same_caches() {
     let (log, (owner_server, owners), (server, inputs)) =
         (Log::start(), cached(&["ns/a", "ns/b"]).await, cached(&[]).await);
-    let (tracker, owner) = (owners.controller().tracker(), owners.get("ns", "a").unwrap());
-    for errors in 1..3 {
-        for _ in 0..3 {
-            read_alone(&tracker, &owner, &inputs, "x").await;
-        }
-        assert_eq!(log.lines_with("ERROR").len(), errors);
-
-        let cache = inputs.clone();
-        let running = reading(tracker.controller(), move || cache.clone());
+    for present in [&["a", "b"][..], &["a"]] {
+        let (builder, cache) = (owners.controller(), inputs.clone());
+        let (handle, running) = (builder.handle(), reading(builder, move || cache.clone()));
         pass(1).await;
-        assert_eq!(
-            tracker.edges(),
-            running.take().len() * 2,
-            "with and without the namespace, for each owner"
-        );
+        assert_eq!(running.take(), present);
+        assert_eq!(handle.edges(), present.len() * 2, "with and without the namespace, for each owner");
         server.put("other/x", good(""));
         server.put("x", good(""));
         pass(1).await;
-        assert!(running.take().contains(&"a".into()));
-        assert_eq!(log.lines_with("ERROR").len(), errors);
+        assert_eq!(running.take(), present);
 
         drop(running);
-        pass(1).await;
         owner_server.delete(&["ns/b"]);
+        pass(1).await;
+        assert_eq!(handle.edges(), 0);
+        assert_eq!(log.lines_with("ERROR"), NOTHING);
     }
 }
 

@@ -1,14 +1,10 @@
 //! Helpers that the scripted and the cluster tests share.
 
 use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
-use kube::{
-    ResourceExt,
-    runtime::{Controller, controller::Action},
-};
-use kube_lockfree::{ControllerBuilder, Reads, Watchable};
+use kube::ResourceExt;
+use kube_lockfree::{Action, ControllerBuilder, Error, Reads, Watchable};
 use std::{
     fmt::Debug,
-    io,
     sync::{Arc, Mutex},
 };
 use tokio::task::JoinHandle;
@@ -20,9 +16,7 @@ pub fn names<K: Watchable>(objects: impl IntoIterator<Item = Arc<K>>) -> Vec<Str
 }
 
 /// The items that are ready now, as their `Debug` text, with errors as their kind.
-pub fn drain<T: Debug>(
-    events: &mut (impl Stream<Item = Result<T, kube_lockfree::Error>> + Unpin),
-) -> Vec<String> {
+pub fn drain<T: Debug>(events: &mut (impl Stream<Item = Result<T, Error>> + Unpin)) -> Vec<String> {
     let ready = std::iter::from_fn(|| events.next().now_or_never().flatten());
     ready
         .map(|event| event.map_or_else(|error| format!("{:?}", error.kind()), |event| format!("{event:?}")))
@@ -31,37 +25,28 @@ pub fn drain<T: Debug>(
 
 pub type Outcome = BoxFuture<'static, anyhow::Result<()>>;
 
-/// A running controller that notes whom it reconciled.
+/// A running controller that notes whom it reconciled. It retries no error, so each reconcile was triggered.
 pub struct Running {
     reconciled: Arc<Mutex<Vec<String>>>,
-    /// The controller's errors, once it ends.
-    pub task: JoinHandle<Vec<String>>,
+    /// How the controller ends.
+    pub task: JoinHandle<Result<(), Error>>,
 }
 
 impl Running {
-    pub fn start<K: Watchable<DynamicType = ()>>(
+    pub fn start<K: Watchable>(
         builder: ControllerBuilder<K>,
-        reconcile: impl Fn(Arc<K>, Reads<K>) -> Outcome + Send + 'static,
-    ) -> Self {
-        let tracker = builder.tracker();
-        Self::of(builder.build(), move |object| reconcile(Arc::clone(&object), tracker.begin(&object)))
-    }
-
-    pub fn of<K: Watchable<DynamicType = ()>>(
-        controller: Controller<K>,
-        reconcile: impl Fn(Arc<K>) -> Outcome + Send + 'static,
+        reconcile: impl Fn(Arc<K>, Reads) -> Outcome + Send + Sync + 'static,
     ) -> Self {
         let reconciled: Arc<Mutex<Vec<String>>> = Arc::default();
-        let note = move |object: Arc<K>, reconciled: Arc<Mutex<Vec<String>>>| {
+        let note = move |object: Arc<K>, reads: Reads, reconciled: Arc<Mutex<Vec<String>>>| {
             let name = object.name_any();
-            reconcile(object).map(move |outcome| {
+            reconcile(object, reads).map(move |outcome| {
                 reconciled.lock().unwrap().push(name);
-                outcome.map(|()| Action::await_change()).map_err(io::Error::other)
+                outcome.map(|()| Action::await_change())
             })
         };
-        let results = controller.run(note, |_, _, _| Action::await_change(), Arc::clone(&reconciled));
-        let errors = results.filter_map(async |result| result.err().map(|error| error.to_string()));
-        Self { reconciled, task: tokio::spawn(errors.collect()) }
+        let controller = builder.run(note, Arc::clone(&reconciled));
+        Self { reconciled, task: tokio::spawn(controller.error_policy(|_, _, _| Action::await_change())) }
     }
 
     /// Who was reconciled since the last call, once each.
@@ -79,6 +64,6 @@ impl Drop for Running {
     }
 }
 
-pub fn idle<K>(_: Arc<K>) -> Outcome {
+pub fn idle<K>(_: Arc<K>, _: Reads) -> Outcome {
     async { Ok(()) }.boxed()
 }
