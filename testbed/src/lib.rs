@@ -42,7 +42,9 @@ mod manual {
     pages! {
         readme: "README.md",
         caches: "docs/caches.md",
+        changelog: "CHANGELOG.md",
         contributing: "CONTRIBUTING.md",
+        controllers: "docs/controllers.md",
         derived: "docs/derived.md",
         design: "docs/design.md",
         guarantees: "docs/guarantees.md",
