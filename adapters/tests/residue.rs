@@ -7,7 +7,7 @@
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, runtime::watcher::Config};
-use kube_lockfree::{Cache, OnDemandCache, Packed};
+use kube_lockfree::{Cache, OnDemandCache, Packed, testing::TestTracker};
 use serde_json::{Value, json};
 use std::{alloc::System, fs, hint::black_box, os::unix::fs::FileExt, ptr, time::Duration};
 use testbed::fake::{Connection, FakeServer};
@@ -109,10 +109,8 @@ async fn a_secret_is_in_memory_only_while_it_exists_and_is_wanted() {
     server.put("ns/listed", secret(unread));
     server.put("ns/read", secret(read));
     let cache: OnDemandCache<Secret> = OnDemandCache::watch(Api::all(server.client()), Config::default());
-    let owner = cache.metadata().controller();
-    let tracker = owner.tracker();
-    cache.ready().await.unwrap();
-    let reads = tracker.begin(&cache.metadata().get("ns", "listed").unwrap());
+    let mut tracker = TestTracker::new(cache.metadata().controller()).await.unwrap();
+    let reads = tracker.reads(&cache.metadata().get("ns", "listed").unwrap());
     assert!(reads.get_on_demand(&cache, "ns", "read").await.unwrap().is_some());
     server.put("ns/watched", secret(unread));
     ["ns/listed", "ns/watched", "ns/read"].iter().for_each(|path| forget_contents(&server, path));

@@ -227,7 +227,7 @@ async fn dropping_the_last_handle_stops_the_watch_and_frees_the_objects() {
 #[tokio::test(start_paused = true)]
 async fn a_deleted_object_is_freed_in_a_quiet_process() {
     let (script, cache) = Script::listed(&["ns/a@1 x=y"]).await;
-    let _controller = Running::of(cache.controller().build(), idle);
+    let _controller = Running::start(cache.controller(), idle);
     settle().await;
     let object = Arc::downgrade(&cache.get("ns", "a").unwrap());
     script.delete("ns/a@2").await;
@@ -253,15 +253,14 @@ async fn a_panicking_transform_or_index_stops_the_cache_whole_and_loudly() {
     let _index = indexed.1.add_index(reject_poison);
     for (script, cache) in [transformed, indexed] {
         script.list(&["ns/old@1"]).await;
-        let (mut events, mut controller) =
-            (changes_of(&cache), Running::of(cache.controller().build(), idle));
+        let (mut events, mut controller) = (changes_of(&cache), Running::start(cache.controller(), idle));
         settle().await;
         script.list(&["ns/new@2", "ns/poison@3"]).await;
 
         assert_eq!(names(cache.list(&Query::all().in_namespace("ns"))), ["old"]);
         assert!(matches!(cache.health(), Health::Stopped(_)) && cache.ready().await.is_err());
         assert_eq!(drain(&mut events), ["Stopped"]);
-        assert!((&mut controller.task).await.unwrap()[0].contains("panicked"));
+        assert!((&mut controller.task).await.unwrap().unwrap_err().to_string().contains("panicked"));
     }
 }
 

@@ -2,9 +2,9 @@
 
 use crate::{support::*, *};
 use futures::FutureExt;
-use kube::runtime::{controller::Action, reflector::ObjectRef};
+use kube::runtime::reflector::ObjectRef;
 use kube_lockfree::{
-    CauseKind, ControllerBuilder, Error, Query, source,
+    Action, CauseKind, ControllerBuilder, Error, Query, Reads, source,
     testing::{TestCache, TestTracker},
 };
 use std::{
@@ -20,10 +20,10 @@ struct Explained {
 
 impl Explained {
     fn start(builder: ControllerBuilder<ConfigMap>, inputs: Cache<ConfigMap>) -> Self {
-        let (causes, tracker) = (Arc::<Mutex<Vec<String>>>::default(), builder.tracker());
+        let causes: Arc<Mutex<Vec<String>>> = Arc::default();
         let noted = Arc::clone(&causes);
         let running = Running::start(builder, move |owner, reads| {
-            noted.lock().unwrap().push(format!("{}: {}", owner.name_any(), tracker.take_causes(&owner)));
+            noted.lock().unwrap().push(format!("{}: {}", owner.name_any(), reads.causes()));
             let inputs = inputs.clone();
             async move { Ok(reads.get(&inputs, "ns", "input").await.map(drop)?) }.boxed()
         });
@@ -68,26 +68,22 @@ async fn each_trigger_names_its_cause() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_requeue_has_no_cause_and_triggers_during_a_reconcile_are_merged() {
-    use futures::StreamExt;
+async fn a_requeue_is_its_own_cause_and_triggers_during_a_reconcile_are_merged() {
     let (owner_script, owners) = Script::listed(&["ns/a@1"]).await;
     let (child_script, children) = Script::listed(&[]).await;
     let (builder, causes) = (owners.controller().owns(&children), Arc::new(Mutex::new(Vec::new())));
-    let tracker = builder.tracker();
-    let reconcile = move |owner: Arc<ConfigMap>, causes: Arc<Mutex<Vec<String>>>| {
-        causes.lock().unwrap().push(tracker.take_causes(&owner).to_string());
+    let reconcile = |_: Arc<ConfigMap>, reads: Reads, causes: Arc<Mutex<Vec<String>>>| {
+        causes.lock().unwrap().push(reads.causes().to_string());
         tokio::time::sleep(Duration::from_secs(1))
             .map(|()| io::Result::Ok(Action::requeue(Duration::from_secs(10))))
     };
-    tokio::spawn(
-        builder.build().run(reconcile, |_, _, _| Action::await_change(), Arc::clone(&causes)).count(),
-    );
+    tokio::spawn(builder.run(reconcile, Arc::clone(&causes)));
     settle().await;
     owner_script.apply("ns/a@2").await;
     child_script.apply("ns/child@1 owner=a").await;
     owner_script.apply("ns/a@3").await;
     tokio::time::sleep(Duration::from_secs(15)).await;
-    assert_eq!(*causes.lock().unwrap(), ["start", "own change, ConfigMap ns/child added", "none"]);
+    assert_eq!(*causes.lock().unwrap(), ["start", "own change, ConfigMap ns/child added", "requeue"]);
 }
 
 #[tokio::test]
@@ -99,7 +95,7 @@ async fn thousands_of_causes_are_eight_and_a_count() -> Result<(), Error> {
         children.apply(object(&format!("ns/{number}@1 owner=a"))).await?;
     }
     assert_eq!(tracker.take_triggered()?, ["ns/a"]);
-    let causes = tracker.take_causes(&object("ns/a@1"));
+    let causes = tracker.causes(&object("ns/a@1"));
     let first = &causes.named()[0];
     assert_eq!(
         (first.kind(), first.origin(), first.object()),
@@ -113,15 +109,15 @@ async fn thousands_of_causes_are_eight_and_a_count() -> Result<(), Error> {
 async fn a_list_names_what_entered_it_and_a_deleted_owner_leaves_no_causes() -> Result<(), Error> {
     let (owners, inputs) = (TestCache::new([object("ns/a@1")]).await?, TestCache::new([]).await?);
     let (owner, mut tracker) = (object("ns/a@1"), TestTracker::new(owners.controller()).await?);
-    tracker.begin(&owner).list(&inputs, &Query::all()).await?;
+    tracker.reads(&owner).list(&inputs, &Query::all()).await?;
     inputs.apply(object("ns/new@1")).await?;
     tracker.take_triggered()?;
-    assert_eq!(tracker.take_causes(&owner).to_string(), "ConfigMap ns/new added");
+    assert_eq!(tracker.causes(&owner).to_string(), "ConfigMap ns/new added");
 
     owners.apply(owner.clone()).await?;
     assert_eq!(tracker.take_triggered()?, ["ns/a"]);
     owners.delete("ns", "a").await?;
     assert_eq!(tracker.take_triggered()?, NOBODY);
-    assert!(tracker.take_causes(&owner).is_empty());
+    assert!(tracker.causes(&owner).is_empty());
     Ok(())
 }

@@ -119,7 +119,7 @@ async fn a_reconcile_is_triggered_by_the_rows_that_it_reads_or_watches() {
         ("ns/b@1 app=db ip=3", "db list parts"),
         ("ns/c@1 app=db", ""),
     ] {
-        let reads = |name: &str| tracker.begin(&owners.get("ns", name).unwrap());
+        let mut reads = |name: &str| tracker.reads(&owners.get("ns", name).unwrap());
         assert_eq!(reads("get").get_row(&derived, &web).await.unwrap(), derived.get(&web));
         assert_eq!(reads("list").list_rows(&derived, &all).await.unwrap().len(), 2);
         let length = reads("part").get_row_part(&derived, &web, String::len).await.unwrap();
@@ -131,10 +131,10 @@ async fn a_reconcile_is_triggered_by_the_rows_that_it_reads_or_watches() {
         assert_eq!(tracker.take_triggered().unwrap().join(" ").replace("ns/", ""), expected);
     }
     assert_eq!(tracker.graph().unwrap().reading(&derived, "ns", "web").readers(), ["ns/get", "ns/part"]);
-    assert_eq!(tracker.take_causes(&owners.get("ns", "db").unwrap()).to_string(), "addresses ns/db changed");
+    assert_eq!(tracker.causes(&owners.get("ns", "db").unwrap()).to_string(), "addresses ns/db changed");
     settings.insert("level", 1);
     assert_eq!(tracker.take_triggered().unwrap(), ["ns/table"]);
-    assert_eq!(tracker.take_causes(&owners.get("ns", "table").unwrap()).to_string(), "table added");
+    assert_eq!(tracker.causes(&owners.get("ns", "table").unwrap()).to_string(), "table added");
 }
 
 #[tokio::test(start_paused = true)]
@@ -209,7 +209,7 @@ async fn dropping_the_last_handle_stops_the_work_and_frees_the_rows_and_the_inpu
     let lengths = Derived::map("lengths", &derived, |_, _, addresses| Ok(Some(addresses.len())));
     let owners = cache(&["ns/owner@1"]).await;
     let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
-    let (web, reads) = (KeyRef::new("ns", "web"), tracker.begin(&owners.get("ns", "owner").unwrap()));
+    let (web, reads) = (KeyRef::new("ns", "web"), tracker.reads(&owners.get("ns", "owner").unwrap()));
     let length = Arc::downgrade(&reads.get_row(&lengths, &web).await.unwrap().unwrap());
     let (row, events) = (Arc::downgrade(&derived.get(&web).unwrap()), lengths.subscribe());
     drop((services, pods, derived, lengths));

@@ -25,7 +25,7 @@ async fn nothing_is_published_from_a_source_or_an_input_that_has_not_listed() {
         Derived::single("count", move |inputs| Ok(inputs.list_rows(&input, &table::Query::all())?.len()));
     let owners = TestCache::new([object("ns/owner@1")]).await.unwrap();
     let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
-    let (reads, web) = (tracker.begin(&owners.get("ns", "owner").unwrap()), KeyRef::new("ns", "web"));
+    let (reads, web) = (tracker.reads(&owners.get("ns", "owner").unwrap()), KeyRef::new("ns", "web"));
     let mut read = reads.get_row(&derived, &web).boxed();
 
     of_services.apply("ns/web@1 app=web").await;
@@ -55,9 +55,9 @@ async fn a_row_that_fails_keeps_its_last_value_and_fails_only_its_own_readers() 
     doubled.ready().await.unwrap();
     let (mut events, mut tracker) =
         (numbers.subscribe(), TestTracker::new(source.controller()).await.unwrap());
-    let (reader, owner) = (tracker.clone(), source.get("ns", "never").unwrap());
+    let reads = tracker.reads(&source.get("ns", "never").unwrap());
     let read = async |name: &str| {
-        let row = reader.begin(&owner).get_row_part(&doubled, &KeyRef::new("ns", name), |it| *it).await;
+        let row = reads.get_row_part(&doubled, &KeyRef::new("ns", name), |it| *it).await;
         row.map_err(|error| error.kind())
     };
     assert_eq!(
@@ -123,7 +123,7 @@ async fn a_panic_stops_the_collection_and_all_that_follow_it() {
     let reader = Derived::single("reader", move |inputs| inputs.get_row(&input, &KeyRef::new("ns", "other")));
     let (mut events, mut tracker) =
         (fragile.subscribe(), TestTracker::new(source.controller()).await.unwrap());
-    let (a, reads) = (KeyRef::new("ns", "a"), tracker.begin(&source.get("ns", "a").unwrap()));
+    let (a, reads) = (KeyRef::new("ns", "a"), tracker.reads(&source.get("ns", "a").unwrap()));
     reads.get_row(&chained, &a).await.unwrap();
 
     script.apply("ns/b@2 bomb=hunter2").await;

@@ -1,6 +1,7 @@
 //! Who reads what.
 
-use crate::*;
+use crate::{support::Running, *};
+use futures::FutureExt;
 use kube::core::Expression;
 use kube_lockfree::{
     DependencyGraph, Error, Query,
@@ -26,7 +27,7 @@ async fn it_answers_who_reads_what_and_follows_the_reads() -> Result<(), Error> 
     let owners = cache("owners", &["ns/a@1", "ns/b@1"]).await?;
     let inputs = cache("inputs", &["ns/x@1 tier=web", "ns/y@1 tier=web", "ns/z@1"]).await?;
     let mut tracker = TestTracker::new(owners.controller().keep_graph()).await?;
-    let [a, b] = ["ns/a@1", "ns/b@1"].map(|text| tracker.begin(&object(text)));
+    let [a, b] = ["ns/a@1", "ns/b@1"].map(|text| tracker.reads(&object(text)));
     a.get(&inputs, "ns", "y").await?;
     a.get(&inputs, "ns", "missing").await?;
     b.get(&inputs, "ns", "y").await?;
@@ -47,36 +48,43 @@ async fn it_answers_who_reads_what_and_follows_the_reads() -> Result<(), Error> 
     owners.apply(object("ns/a@2")).await?;
     owners.delete("ns", "b").await?;
     tracker.take_triggered()?;
-    a.get(&inputs, "ns", "z").await?;
-    a.finish();
+    tracker.reads(&object("ns/a@2")).get(&inputs, "ns", "z").await?;
     assert_eq!(lines(&tracker.graph().unwrap()), ["inputs ns/z: ns/a"]);
     Ok(())
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_is_kept_on_request_by_each_controller_and_names_a_cluster_scoped_object_once() -> Result<(), Error>
-{
-    let (script, cache) = Script::listed(&["a@1"]).await;
-    assert_eq!(cache.controller().tracker().graph(), None);
-    let tracker = cache.controller().keep_graph().tracker();
-    let controller = tracker.controller();
-    tracker.begin(&object("a@1")).get(&cache, "ns", "b").await?;
-    script.apply("b@2").await;
-    tracker.begin(&object("a@1")).get(&cache, "ns", "b").await?;
-    assert_eq!(
-        lines(&tracker.graph().unwrap().read_by("", "a").reading(&cache, "ns", "b")),
-        ["ConfigMap b: a"]
-    );
-    drop(controller);
-    assert_eq!(lines(&tracker.graph().unwrap()), NOBODY);
-    Ok(())
+async fn it_is_kept_on_request_by_each_controller_and_names_a_cluster_scoped_object_once() {
+    // A failure keeps the earlier read, from when the object was absent.
+    for fails in [false, true] {
+        let (script, cache) = Script::listed(&["a@1"]).await;
+        assert_eq!(cache.controller().handle().graph(), None);
+        let (builder, inputs) = (cache.controller().keep_graph(), cache.clone());
+        let handle = builder.handle();
+        let controller = Running::start(builder, move |_, reads| {
+            let inputs = inputs.clone();
+            let reconcile = async move {
+                reads.get(&inputs, "ns", "b").await?;
+                anyhow::ensure!(!fails, "on purpose");
+                Ok(())
+            };
+            reconcile.boxed()
+        });
+        settle().await;
+        script.apply("b@2").await;
+        let graph = handle.graph().unwrap().read_by("", "a").reading(&cache, "ns", "b");
+        assert_eq!(lines(&graph), ["ConfigMap b: a"], "fails: {fails}");
+        drop(controller);
+        settle().await;
+        assert_eq!(lines(&handle.graph().unwrap()), NOBODY);
+    }
 }
 
 #[tokio::test]
 async fn pictures_keep_names_as_text_and_show_no_key_of_an_index() -> Result<(), Error> {
     let (owners, inputs) = (cache("owners", &["ns/a@1"]).await?, cache("inputs", &[]).await?);
-    let tracker = TestTracker::new(owners.controller().keep_graph()).await?;
-    let reads = tracker.begin(&object("ns/a@1"));
+    let mut tracker = TestTracker::new(owners.controller().keep_graph()).await?;
+    let reads = tracker.reads(&object("ns/a@1"));
     reads.get(&inputs, "ns", "\"]\n<b>\\").await?;
     reads.list(&inputs, &Query::all().indexed(&inputs.add_index(|_| ["hunter2"]), "hunter2")).await?;
     let graph = tracker.graph().unwrap();
@@ -109,11 +117,12 @@ async fn the_most_read_are_those_that_a_count_of_every_object_gives() -> Result<
         let inputs =
             TestCache::new((0..8).map(|at| object(&format!("ns/{at}@1 tier={}", rng.u8(..3))))).await?;
         let owners = TestCache::new((0..6).map(|at| object(&format!("ns/{at}@1")))).await?;
-        let (tracker, mut edges) =
+        let (mut tracker, mut edges) =
             (TestTracker::new(owners.controller().keep_graph()).await?, BTreeSet::new());
+        let reconciles =
+            Vec::from_iter((0..6).map(|at| object(&format!("ns/{at}@1"))).map(|it| (tracker.reads(&it), it)));
         for _ in 0..20 {
-            let owner = object(&format!("ns/{}@1", rng.u8(..6)));
-            let reads = tracker.begin(&owner);
+            let (reads, owner) = &reconciles[rng.usize(..reconciles.len())];
             let read = if rng.bool() {
                 Vec::from_iter(reads.get(&inputs, "ns", &rng.u8(..8).to_string()).await?)
             } else {

@@ -3,6 +3,7 @@
 mod cache;
 mod causes;
 mod controller;
+mod copies;
 mod derived;
 mod derived_faults;
 mod fresh_reads;
@@ -11,13 +12,12 @@ mod observability;
 mod overlap;
 mod parts;
 mod queries;
+mod reads;
 mod selectors;
-mod store;
 mod storeless;
 #[path = "../support/mod.rs"]
 mod support;
 mod testing;
-mod tracker;
 
 use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::ConfigMap;

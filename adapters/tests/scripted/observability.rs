@@ -1,6 +1,6 @@
 use crate::{Script, object};
 use kube::runtime::watcher::Event;
-use kube_lockfree::{Cache, Health};
+use kube_lockfree::{Cache, Health, testing::TestTracker};
 use std::{cell::Cell, io};
 
 #[tokio::test(start_paused = true)]
@@ -25,10 +25,11 @@ async fn debug_never_shows_contents() {
     secret.data = Some([("password".into(), "hunter2".into())].into());
     script.send([Event::Apply(secret.clone())]).await;
     let (snapshot, builder) = (cache.snapshot(), cache.controller());
-    let reads = builder.tracker().begin(&secret);
+    let mut tracker = TestTracker::new(cache.controller()).await.unwrap();
+    let reads = tracker.reads(&secret);
     let events = crate::support::drain(&mut events);
     let shown = format!(
-        "{cache:?} {snapshot:?} {:?} {builder:?} {reads:?} {events:?} {:?}",
+        "{cache:?} {snapshot:?} {:?} {builder:?} {tracker:?} {reads:?} {events:?} {:?}",
         snapshot.iter(),
         cache.stats()
     );

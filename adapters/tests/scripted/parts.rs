@@ -16,7 +16,7 @@ async fn a_part_triggers_only_when_it_differs_or_its_object_comes_or_goes() {
     let web = Query::all().matching(Selector::from_iter([("app", "web")]));
     let mut triggered_by = async |edits: &[&str]| {
         let [get, list, whole] =
-            ["get", "list", "whole"].map(|name| tracker.begin(&owners.get("default", name).unwrap()));
+            ["get", "list", "whole"].map(|name| tracker.reads(&owners.get("default", name).unwrap()));
         let ip = get.get_part(&pods, "ns", "p", |pod| label(pod, "ip")).await.unwrap();
         assert_eq!(ip, whole.get(&pods, "ns", "p").await.unwrap().map(|pod| label(&pod, "ip")));
         let ips = list.list_parts(&pods, &web, |pod| label(pod, "ip")).await.unwrap();
@@ -44,7 +44,7 @@ async fn two_parts_of_one_object_are_tracked_apart() {
     let owners = TestCache::new(["a@1", "b@1"].map(object)).await.unwrap();
     let inputs = TestCache::new([object("ns/in@1 a=1 b=1")]).await.unwrap();
     let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
-    let [a, b] = ["a", "b"].map(|name| tracker.begin(&owners.get("default", name).unwrap()));
+    let [a, b] = ["a", "b"].map(|name| tracker.reads(&owners.get("default", name).unwrap()));
     a.get_part(&inputs, "ns", "in", |it| label(it, "a")).await.unwrap();
     b.get_part(&inputs, "ns", "in", |it| label(it, "b")).await.unwrap();
     inputs.apply(object("ns/in@1 a=1 b=2")).await.unwrap();
@@ -69,7 +69,6 @@ async fn a_reconciler_that_lists_its_own_kind_and_writes_a_timestamp_comes_to_re
                     } else {
                         reads.list(&peers, &Query::all()).await?;
                     }
-                    reads.finish();
                     if now < ENOUGH {
                         peers.apply(object(&format!("{}@1 generation=1 at={now}", owner.name_any()))).await?;
                     }

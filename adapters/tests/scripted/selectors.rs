@@ -51,7 +51,7 @@ async fn a_policy_that_selects_four_of_two_hundred_workloads_wakes_those_four() 
     let mut woken_by = async |policy: &str| {
         for workload in workloads.snapshot() {
             let query = Query::all().in_namespace("ns").selecting(&index, workload.labels());
-            tracker.begin(&workload).list(&policies, &query).await.unwrap();
+            tracker.reads(&workload).list(&policies, &query).await.unwrap();
         }
         policies.apply(object(policy)).await.unwrap();
         tracker.take_triggered().unwrap()

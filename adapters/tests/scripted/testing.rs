@@ -76,7 +76,7 @@ async fn each_write_is_visible_and_has_triggered_when_it_returns() -> Result<(),
     let (on_demand, mut tracker) = (inputs.on_demand(), TestTracker::new(owners.controller()).await?);
     let mut expected = None;
     for round in 0..300 {
-        let reads = tracker.begin(&object("ns/a@1"));
+        let reads = tracker.reads(&object("ns/a@1"));
         assert_eq!(inputs.get("ns", "input"), expected);
         assert_eq!(reads.get_on_demand(&on_demand, "ns", "input").await?, expected);
         expected = match round % 3 {
@@ -97,7 +97,7 @@ async fn the_tracker_minds_filters_and_names_more_owners_than_fit_in_a_slice() -
     owners.apply(object("ns/2@1 generation=2")).await?;
     assert_eq!(tracker.take_triggered()?, ["ns/2"]);
     for owner in owners.snapshot() {
-        tracker.begin(&owner).list(&inputs, &Query::all()).await?;
+        tracker.reads(&owner).list(&inputs, &Query::all()).await?;
     }
     inputs.apply(object("ns/input@1")).await?;
     assert_eq!(tracker.take_triggered()?.len(), 1000);

@@ -1,12 +1,12 @@
-//! What it costs to share a cache's objects with kube's store.
+//! What it costs to share a cache's objects with a controller.
 
 use crate::{Script, object, settle, support::*};
 use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Resource, ResourceExt, core::ObjectMeta, runtime::watcher::Event};
+use kube::{Resource, core::ObjectMeta, runtime::watcher::Event};
 use kube_lockfree::Cache;
 use serde::Deserialize;
-use std::{cell::Cell, sync::Arc};
+use std::cell::Cell;
 
 thread_local! {
     static CLONES: Cell<usize> = const { Cell::new(0) };
@@ -43,16 +43,17 @@ impl Drop for Counted {
 
 const OBJECTS: usize = 1000;
 
+/// The one clone is the cache's own, which drops the spare capacity that decoding leaves.
 #[tokio::test(start_paused = true)]
-async fn each_object_is_held_once_and_an_update_is_cloned_once() {
-    for (has_an_input, clones_of_a_listed_object) in [(false, 1), (true, 3)] {
+async fn each_object_is_held_once_and_each_state_is_cloned_once() {
+    for has_an_input in [false, true] {
         let (sender, events) = mpsc::unbounded();
         let send = |event: Event<Counted>| sender.unbounded_send(Ok(event)).unwrap();
         let (cache, (input_script, input)) =
             (Cache::builder().stream(events).build(), Script::feeding(Cache::builder()));
         let builder =
             has_an_input.then_some(&input).into_iter().fold(cache.controller(), |it, input| it.owns(input));
-        let running = Running::of(builder.build(), idle);
+        let running = Running::start(builder, idle);
         let (before, _) = (LIVE.get(), CLONES.take());
         MOST_LIVE.take();
 
@@ -63,7 +64,7 @@ async fn each_object_is_held_once_and_an_update_is_cloned_once() {
         settle().await;
         input_script.list(&[]).await;
         assert_eq!(running.take().len(), OBJECTS);
-        assert_eq!(CLONES.take(), clones_of_a_listed_object * OBJECTS);
+        assert_eq!(CLONES.take(), OBJECTS);
         assert!(MOST_LIVE.get() <= before + OBJECTS + 2, "{} at once", MOST_LIVE.get() - before);
 
         send(Event::Apply(Counted::new(object("ns/o1@2000").metadata)));
@@ -73,22 +74,4 @@ async fn each_object_is_held_once_and_an_update_is_cloned_once() {
         drop((running, cache));
         settle().await;
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_store_equals_the_cache_after_a_first_list_that_failed() {
-    let (script, cache) =
-        Script::feeding(Cache::builder().transform(|map: &mut ConfigMap| map.immutable = Some(true)));
-    let controller = cache.controller().build();
-    let (store, running) = (controller.store(), Running::of(controller, idle));
-    script.send([Event::Init, Event::InitApply(object("ns/abandoned@1"))]).await;
-    script.fail(500).await;
-    script.list(&["ns/a@2"]).await;
-    assert_eq!([running.take(), names(store.state())], [["a"]; 2]);
-
-    script.list(&["ns/a@3 uid=B", "ns/b@4"]).await;
-    script.delete("ns/b@5").await;
-    let [stored] = &store.state()[..] else { panic!("{} objects", store.len()) };
-    assert!(Arc::ptr_eq(stored, &cache.get("ns", "a").unwrap()));
-    assert_eq!((stored.uid().as_deref(), stored.immutable), (Some("B"), Some(true)));
 }
