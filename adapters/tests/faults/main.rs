@@ -2,6 +2,9 @@
 
 mod bad_objects;
 mod caches;
+mod controller;
+#[cfg(feature = "metrics")]
+mod controller_metrics;
 mod costs;
 mod derived;
 mod derived_histories;
@@ -12,6 +15,7 @@ mod metrics;
 mod namespaces;
 mod on_demand;
 mod optional;
+mod own_writes;
 #[cfg(feature = "packed")]
 mod packed;
 mod reads;
