@@ -61,7 +61,7 @@ impl Faults {
         }
     }
 
-    pub(super) fn on_begin(&mut self, object: &ObjectKey) {
+    pub(super) fn on_release(&mut self, object: &ObjectKey) {
         self.has_changed |= self.awaiting_writes.remove(object).is_some();
     }
 

@@ -1,6 +1,6 @@
 //! Holds an object back, without a slot, until the controller's caches show the writes of its last reconcile.
 
-use super::dispatch::Dispatcher;
+use super::{dispatch::Dispatcher, faults::Faults};
 use crate::{
     collection::{self, Probe},
     object::Watchable,
@@ -70,7 +70,12 @@ impl Gate {
     }
 
     /// Makes ready the objects whose waits have ended, and says whether there were any.
-    pub(super) fn release(&mut self, cx: &mut Context<'_>, scheduler: &mut Scheduler<Cause>) -> bool {
+    pub(super) fn release(
+        &mut self,
+        cx: &mut Context<'_>,
+        scheduler: &mut Scheduler<Cause>,
+        faults: &mut Faults,
+    ) -> bool {
         let mut has_released = false;
         while !self.waits.is_empty()
             && let Poll::Ready(Some(ended)) = self.waits.poll_next_unpin(cx)
@@ -81,6 +86,7 @@ impl Gate {
             }
             if let Some(Held { work, .. }) = self.held.remove(&object) {
                 scheduler.put_back(work);
+                faults.on_release(&object);
                 has_released = true;
             }
             if self.held.is_empty() {

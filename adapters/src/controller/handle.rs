@@ -60,7 +60,7 @@ impl ControllerHandle {
     }
 
     /// The number of edges in the dependency index: about one for each object or list read, and one more for each
-    /// distinct query. It is counted whenever the controller has dealt with something, and at least once a second.
+    /// distinct query. It is counted whenever the controller has dealt with something, and at least every 5 s.
     #[must_use]
     pub fn edges(&self) -> usize {
         if self.0.health.has_stopped() { 0 } else { self.0.edges.load(Relaxed) }

@@ -32,6 +32,9 @@ use tokio::time::Instant;
 /// How often it looks for what is overdue, and exports its gauges.
 const TICK: Duration = Duration::from_secs(1);
 
+/// As `TICK`, while nothing runs or waits.
+const IDLE_TICK: Duration = Duration::from_secs(5);
+
 /// After this many quick reconciles in a row, the next ones share a task.
 const QUICK_RECONCILES_TO_SHARE: usize = 32;
 
@@ -116,11 +119,11 @@ impl<K: Watchable> Task<K> {
         // The updates come first, so that the echoes among them are known for what they are.
         let mut has_more = self.take_updates(cx);
         self.take_events(cx);
-        self.gate.release(cx, self.dispatcher.scheduler());
+        self.gate.release(cx, self.dispatcher.scheduler(), &mut self.faults);
         if self.outcome.is_none() {
             has_more |= self.start_reconciles(now);
             // A new wait does nothing until it is polled.
-            has_more |= self.gate.release(cx, self.dispatcher.scheduler());
+            has_more |= self.gate.release(cx, self.dispatcher.scheduler(), &mut self.faults);
         }
         self.dispatcher.count_edges();
         self.faults.publish(self.concurrency.saturating_mul(2));
@@ -193,13 +196,13 @@ impl<K: Watchable> Task<K> {
             && let Some(work) = self.dispatcher.scheduler().take()
         {
             taken += 1;
+            self.next_tick = self.next_tick.min(now + TICK);
             // The object is loaded after the check, so that it is as new as its writes.
-            if let Some(work) = self.gate.admit(&mut self.dispatcher, work, now) {
-                self.faults.on_begin(&work.key);
-                if let Some(object) = self.dispatcher.load(&work.key) {
-                    self.metrics.count_begin(work.waited, work.causes.named());
-                    jobs.push(Job { object, reads: self.dispatcher.begin(work) });
-                }
+            if let Some(work) = self.gate.admit(&mut self.dispatcher, work, now)
+                && let Some(object) = self.dispatcher.load(&work.key)
+            {
+                self.metrics.count_begin(work.waited, work.causes.named());
+                jobs.push(Job { object, reads: self.dispatcher.begin(work) });
             }
         }
         if !jobs.is_empty() {
@@ -224,7 +227,8 @@ impl<K: Watchable> Task<K> {
     }
 
     fn tick(&mut self, now: Duration) {
-        self.next_tick = now + TICK;
+        let is_idle = self.dispatcher.scheduler().running().len() + self.gate.held().len() == 0;
+        self.next_tick = now + if is_idle { IDLE_TICK } else { TICK };
         self.outlived.retain(|(object, run)| {
             let is_still_held = run.strong_count() > 0;
             self.dispatcher.forget_if_gone(object);

@@ -6,7 +6,11 @@
 //! which burn CPU over the cores. A reconcile stays on the task that began it.
 
 use super::action::{Action, ReconcileError};
-use crate::{object::Watchable, observe::export::Outcome, reads::Reads};
+use crate::{
+    object::{Watchable, key_of},
+    observe::export::Outcome,
+    reads::Reads,
+};
 use futures::{FutureExt, future::BoxFuture};
 use kube_lockfree_core::schedule::{Ending, Jobs, Producer};
 use std::{
@@ -166,7 +170,7 @@ impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Worker
             Err(ReconcileError::TimedOut) => (Ending::Failed, Outcome::Timeout),
             Err(ReconcileError::Failed(error)) => {
                 let Some(policy) = error_policy else {
-                    let name = crate::object::key_of(&**object).unwrap_or_default().to_string();
+                    let name = key_of(&**object).unwrap_or_default().to_string();
                     tracing::warn!(
                         source = &*self.name,
                         object = name,
