@@ -94,6 +94,11 @@ impl Process {
         lines[lines.len().saturating_sub(15)..].join("\n")
     }
 
+    /// How many files and sockets it has open (Linux only).
+    pub fn open_files(&self) -> Result<usize> {
+        Ok(std::fs::read_dir(format!("/proc/{}/fd", self.child.id()))?.count())
+    }
+
     /// Sends a signal, such as `STOP` or `CONT`.
     pub fn signal(&self, name: &str) -> Result<()> {
         signal(name, self.child.id())

@@ -50,7 +50,10 @@ impl Writer {
         let note = Patch::Merge(json!({ "metadata": { "annotations": { "note": "reconciled" } } }));
         let owners: Api<ConfigMap> = Api::namespaced(self.owners.clone(), &namespace);
         let noted = owners.patch(&owner.name_any(), &Default::default(), &note).await?;
-        self.noted_at.lock().unwrap().insert(noted.uid().unwrap_or_default(), version(&noted));
+        // A note that reached a new object of the same name is not that object's own write.
+        if noted.uid() == owner.uid() {
+            self.noted_at.lock().unwrap().insert(uid.clone(), version(&noted));
+        }
 
         let of_owner = Query::all().matching(Expression::Equal("owner".into(), uid.clone()));
         if reads.list(&self.cache, &of_owner).await?.is_empty() {

@@ -90,6 +90,8 @@ struct Record {
     panics: usize,
     hangs: usize,
     running: BTreeSet<String>,
+    /// Those whose last reconcile has not succeeded.
+    unfinished: BTreeSet<String>,
     last_seen: HashMap<String, Seen>,
 }
 
@@ -106,24 +108,25 @@ async fn reconcile<F: Form>(owner: Arc<ConfigMap>, reads: Reads, context: Arc<Co
     let (pause, dice) = {
         let mut record = context.record.lock().unwrap();
         record.causes.push(format!("{}: {}", owner.name_any(), reads.causes()));
+        record.unfinished.insert(owner.name_any());
         if !record.running.insert(owner.name_any()) {
             context.writer.faults.lock().unwrap().push(format!("{} ran twice at once", owner.name_any()));
         }
-        let (pause, dice) = record.rng.as_mut().map_or((1, u8::MAX), |rng| (rng.u64(..20), rng.u8(..48)));
-        record.panics += usize::from(matches!(dice, 8 | 9));
-        record.hangs += usize::from(dice == 10);
+        let (pause, dice) = record.rng.as_mut().map_or((1, u8::MAX), |rng| (rng.u64(..20), rng.u8(..24)));
+        record.panics += usize::from(matches!(dice, 4 | 5));
+        record.hangs += usize::from(dice == 6);
         (Duration::from_millis(pause), dice)
     };
     let _running = Running(&context.record, owner.name_any());
     // Now and then the reconcile is cancelled between two reads, or fails, panics or hangs after them.
-    let patience = if dice < 4 { pause * 3 / 2 } else { Duration::MAX };
+    let patience = if dice < 2 { pause * 3 / 2 } else { Duration::MAX };
     let outcome = timeout(patience, context.inputs.read(&owner, &reads, pause)).await?;
     match dice {
-        4..8 => bail!("simulated failure"),
+        2 | 3 => bail!("simulated failure"),
         // Unlike `panic!`, this prints nothing.
-        8 | 9 => resume_unwind(Box::new(())),
-        10 if context.has_timeout => pending().await,
-        10 => sleep(Duration::from_secs(100)).await,
+        4 | 5 => resume_unwind(Box::new(())),
+        6 if context.has_timeout => pending().await,
+        6 => sleep(Duration::from_secs(100)).await,
         _ => {}
     }
     // A failed read asks for no requeue, so only its dependency can make up for it.
@@ -135,6 +138,7 @@ async fn reconcile<F: Form>(owner: Arc<ConfigMap>, reads: Reads, context: Arc<Co
     }
     // A write that the server never answers would otherwise hang for ever.
     timeout(Duration::from_secs(60), context.writer.write(&owner, &reads)).await??;
+    context.record.lock().unwrap().unfinished.remove(&owner.name_any());
     Ok(Action::await_change())
 }
 
@@ -223,7 +227,14 @@ async fn play<F: Form>(mut rng: Rng, scale: Scale, keeps_graph: bool) -> Report 
         server.calm_down();
     }
     context.record.lock().unwrap().rng = None;
-    sleep(LONGEST_BLINDNESS + TIME_TO_RETRY).await;
+    sleep(LONGEST_BLINDNESS).await;
+    let must_be_retried = |owner: &ConfigMap| {
+        !owner_server.is_bad(&owner.name_any())
+            && context.record.lock().unwrap().unfinished.contains(&owner.name_any())
+    };
+    if owner_server.objects.values().any(must_be_retried) {
+        sleep(TIME_TO_RETRY).await;
+    }
     replica.catch_up();
     let mut report = judge([&owner_server, &input_server, &child_server], &context, &handle, &replica);
     faults.extend(judge_health(&owner_server, &owners, true));
