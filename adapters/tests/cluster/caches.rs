@@ -6,7 +6,9 @@ use kube::{
     core::{ApiResource, DynamicObject, PartialObjectMeta, TypeMeta},
     runtime::watcher::{self, Config},
 };
-use kube_lockfree::{Cache, ChangeFilter, ErrorKind, Health, Index, Query, strip_managed_fields};
+use kube_lockfree::{
+    Cache, ChangeFilter, ErrorKind, Health, Index, Query, strip_managed_fields, testing::TestTracker,
+};
 use std::{
     io,
     sync::{Arc, Mutex},
@@ -89,7 +91,8 @@ async fn watches_come_and_go_and_a_forbidden_namespace_is_named_and_stops_nothin
     let Health::Degraded(errors) = cache.health() else { panic!("{}", cache.health()) };
     assert_eq!((errors[0].kind(), errors[0].origin()), (ErrorKind::Forbidden, "ConfigMap in namespace two"));
 
-    let reads = cache.controller().tracker().begin(&cache.get("one", "a").unwrap());
+    let mut tracker = TestTracker::new(cache.controller()).await?;
+    let reads = tracker.reads(&cache.get("one", "a").unwrap());
     assert!(reads.get(&cache, "one", "b").await?.is_some() && reads.get(&cache, "two", "d").await.is_err());
 
     cache.remove_watch(with_x);
@@ -147,8 +150,8 @@ async fn a_bad_selector_a_wrong_kind_and_an_unwatched_namespace_are_named_and_a_
     let kinds = Vec::from_iter(cache.health().errors().iter().map(|error| error.kind()));
     assert_eq!(kinds, [ErrorKind::WrongKind, ErrorKind::Rejected]);
 
-    let builder = cluster.cache("one", Config::default()).await?.controller();
-    let reads = builder.tracker().begin(&owner);
+    let mut tracker = TestTracker::new(cluster.cache("one", Config::default()).await?.controller()).await?;
+    let reads = tracker.reads(&owner);
     assert!(reads.get(&cache, "one", "a").await?.is_some());
     assert_eq!(reads.get(&cache, "two", "a").await.unwrap_err().kind(), ErrorKind::Rejected);
     assert_eq!(reads.get(&cache, "three", "a").await.unwrap_err().kind(), ErrorKind::Unwatched);

@@ -8,13 +8,11 @@ use kube::{
     Api, CustomResource, CustomResourceExt, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
     core::{ApiResource, DeserializeGuard, DynamicObject},
-    runtime::{
-        controller::Action,
-        finalizer::{Event, finalizer},
-        watcher::Config,
-    },
+    runtime::{finalizer::Event, watcher::Config},
 };
-use kube_lockfree::{Cache, CacheEvent, ChangeFilter, ErrorKind, Health, Query};
+use kube_lockfree::{
+    Action, Cache, CacheEvent, ChangeFilter, ErrorKind, Health, Query, finalizer, testing::TestTracker,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -94,8 +92,8 @@ async fn one_bad_object_among_five_harms_only_itself() -> Result<()> {
     eventually("the good one is current", async || cache.get("one", "b").unwrap().spec.replicas == 2).await;
     eventually("both bad ones are listed", async || cache.undecodable().len() == 2).await;
     assert_eq!(cache.get("one", "a").unwrap().spec.replicas, 1);
-    let builder = cache.controller();
-    let reads = builder.tracker().begin(&cache.get("one", "b").unwrap());
+    let mut tracker = TestTracker::new(cache.controller()).await?;
+    let reads = tracker.reads(&cache.get("one", "b").unwrap());
     assert_eq!(reads.get(&cache, "one", "a").await.unwrap_err().kind(), ErrorKind::Undecodable);
     assert_eq!(reads.list(&cache, &Query::all()).await.unwrap_err().kind(), ErrorKind::Undecodable);
     assert_eq!(names(reads.list(&cache, &Query::all().skip_undecodable()).await?), ["b", "d", "e"]);
@@ -130,9 +128,9 @@ async fn a_new_default_is_a_change_and_a_crd_that_goes_fails_reads() -> Result<(
     assert_eq!(new.spec.colour.as_deref(), Some("red"));
 
     cluster.crds().delete(Widget::crd_name(), &DeleteParams::default()).await?;
-    let builder = cache.controller();
-    let outcome =
-        async || builder.tracker().begin(&new).get(&cache, "one", "a").await.map_err(|error| error.kind());
+    let mut tracker = TestTracker::new(cache.controller()).await?;
+    let reads = tracker.reads(&new);
+    let outcome = async || reads.get(&cache, "one", "a").await.map_err(|error| error.kind());
     eventually("reads fail", async || matches!(outcome().await, Err(ErrorKind::NotFound))).await;
     cluster.install_widgets(json!({ "type": "string" })).await?;
     eventually("reads work", async || matches!(outcome().await, Ok(None))).await;
@@ -147,7 +145,7 @@ async fn finalizers_work_under_the_generation_filter_and_with_a_wait_for_their_r
     let steps: Arc<Mutex<Vec<&str>>> = Arc::default();
     let noted = Arc::clone(&steps);
     let running =
-        Running::of(cache.filtered(ChangeFilter::generation()).controller().build(), move |widget| {
+        Running::start(cache.filtered(ChangeFilter::generation()).controller(), move |widget, _| {
             let (api, noted) = (api.clone(), Arc::clone(&noted));
             let note = async move |event: Event<Widget>| {
                 noted.lock().unwrap().push(if matches!(event, Event::Apply(_)) {

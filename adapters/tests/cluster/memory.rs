@@ -106,7 +106,6 @@ async fn on_demand(cluster: &Cluster) -> Result<()> {
                 let outcome = reads.get_on_demand(&cache, "one", "input").await;
                 *noted.lock().unwrap() =
                     Some(outcome.map(|it| it.as_deref().cloned()).map_err(|it| it.to_string()));
-                reads.finish();
                 Ok(())
             };
             reconcile.boxed()

@@ -35,7 +35,7 @@ async fn a_restored_etcd_is_noticed_within_a_minute() -> Result<()> {
     let (on_demand, periodic) =
         (unchecked().build(), unchecked().relist_every(Duration::from_secs(5)).build());
     tokio::try_join!(on_demand.ready(), periodic.ready())?;
-    let controller = Running::of(by_default.controller().build(), idle);
+    let controller = Running::start(by_default.controller(), idle);
     eventually("the controller has run", async || !controller.take().is_empty()).await;
 
     cluster.plane.restore().await?;

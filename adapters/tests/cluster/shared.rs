@@ -10,7 +10,7 @@ use kube::{
     core::{ApiResource, DynamicObject, Expression},
     runtime::watcher::Config,
 };
-use kube_lockfree::{Cache, Caches, ErrorKind, Health, Query};
+use kube_lockfree::{Cache, Caches, ErrorKind, Health, Query, testing::TestTracker};
 use serde_json::json;
 use std::sync::{Arc, Mutex};
 use testbed::eventually;
@@ -55,10 +55,9 @@ async fn five_controllers_make_one_watch_and_each_says_why_it_ran_and_what_it_re
     let causes: Arc<Mutex<Vec<String>>> = Arc::default();
     let controllers = [(); 5].map(|()| {
         let builder = caches.get::<ConfigMap>().controller().keep_graph();
-        let (tracker, caches, causes) = (builder.tracker(), caches.clone(), Arc::clone(&causes));
-        let kept = tracker.clone();
+        let (handle, caches, causes) = (builder.handle(), caches.clone(), Arc::clone(&causes));
         let running = Running::start(builder, move |owner, reads| {
-            let (why, caches, causes) = (tracker.take_causes(&owner), caches.clone(), Arc::clone(&causes));
+            let (why, caches, causes) = (reads.causes(), caches.clone(), Arc::clone(&causes));
             let reconcile = async move {
                 reads.get(&caches.get::<Secret>(), "two", "tls").await?;
                 reads.list(&caches.get::<Secret>(), &Query::all().in_namespace("two")).await?;
@@ -67,7 +66,7 @@ async fn five_controllers_make_one_watch_and_each_says_why_it_ran_and_what_it_re
             };
             reconcile.boxed()
         });
-        (kept, running)
+        (handle, running)
     });
     let each_ran_for = async |cause: &str| {
         eventually(cause, async || causes.lock().unwrap().len() >= 5).await;
@@ -106,8 +105,8 @@ async fn a_cache_follows_namespaces_as_they_come_are_relabelled_and_go() -> Resu
         Cache::builder().watch_namespaces(cluster.client.clone(), tenants, Config::default()).build();
     cache.ready().await?;
     assert_eq!(names(cache.snapshot()), ["a"]);
-    let builder = cache.controller();
-    let unwatched = builder.tracker().begin(&owner).get(&cache, "two", "b").await.unwrap_err();
+    let mut tracker = TestTracker::new(cache.controller()).await?;
+    let unwatched = tracker.reads(&owner).get(&cache, "two", "b").await.unwrap_err();
     assert_eq!(unwatched.kind(), ErrorKind::Unwatched);
 
     cluster.label_namespace("two", "yes").await?;

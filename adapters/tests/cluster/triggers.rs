@@ -37,7 +37,7 @@ async fn a_tracked_list_is_triggered_by_its_own_result_alone() -> Result<()> {
     let controller = Running::start(owners.controller(), move |owner, reads| {
         let (inputs, query) =
             (inputs.clone(), Query::all().matching(Expression::Equal("tier".into(), owner.name_any())));
-        async move { Ok(reads.list(&inputs, &query).await.map(|_| reads.finish())?) }.boxed()
+        async move { Ok(reads.list(&inputs, &query).await.map(drop)?) }.boxed()
     });
     expect(&controller, &["x", "y", "z"]).await;
     let steps: [(&str, &[&str]); 5] = [
@@ -65,7 +65,7 @@ async fn children_mappers_and_a_users_source_trigger() -> Result<()> {
     let (webhook, calls) = source::channel("webhook", 1);
     let builder = owners.controller().owns(&rest).triggered_by(calls);
     let builder = builder.watches(&rest, |map| Some(ObjectRef::new(map.labels().get("for")?).within("one")));
-    let controller = Running::of(builder.build(), idle);
+    let controller = Running::start(builder, idle);
     expect(&controller, &["other", "parent"]).await;
 
     cluster.put("one/child for=other").await?;
@@ -87,16 +87,14 @@ async fn two_helpers_reads_hold_through_a_replaced_cache_and_a_rebuilt_controlle
     let cluster = Cluster::start("").await?;
     cluster.put("one/owner").await?;
     let inputs = Arc::new(Mutex::new(cluster.cache("two", Config::default()).await?));
-    let tracker = cluster.cache("one", Config::default()).await?.controller().tracker();
+    let owners = cluster.cache("one", Config::default()).await?;
     let start = || {
-        let (tracker, inputs) = (tracker.clone(), Arc::clone(&inputs));
-        Running::of(tracker.controller().build(), move |owner| {
-            let (helpers, inputs) =
-                ([tracker.begin(&owner), tracker.begin(&owner)], inputs.lock().unwrap().clone());
+        let inputs = Arc::clone(&inputs);
+        Running::start(owners.controller(), move |_, reads| {
+            let (helpers, inputs) = ([reads.clone(), reads], inputs.lock().unwrap().clone());
             let reconcile = async move {
                 for (reads, name) in helpers.into_iter().zip(["first", "second"]) {
                     reads.get(&inputs, "two", name).await?;
-                    reads.finish();
                 }
                 Ok(())
             };
