@@ -1,12 +1,17 @@
 //! What is allocated, and when it is freed. The allocator is shared, so the tests take turns.
 
-use kube_lockfree_core::*;
+use kube_lockfree_core::{
+    queue::{Adder, Priority, Queue},
+    schedule::{Consumer, Producer},
+    *,
+};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use std::{
     alloc::System,
     env,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread,
+    time::Duration,
 };
 
 #[global_allocator]
@@ -69,6 +74,33 @@ fn removing_every_entry_gives_back_every_node() {
     let empty = live_bytes();
     assert!((0..50_000).all(|item| set.insert(item)) && (1..50_000).all(|item| set.remove(&item)));
     assert!(live_bytes() < empty + 16_384 && set.len() == 1, "from {empty} to {} bytes", live_bytes());
+}
+
+#[test]
+fn a_queue_gives_its_memory_back_once_a_burst_is_worked_off() {
+    let _turn = turn();
+    let mut queue: Queue<u32> = Queue::new();
+    let (adder, empty): (Adder<u32>, usize) = (queue.adder(), live_bytes());
+    (0..20_000).for_each(|key| adder.add(key, Priority::Low));
+    (10_000..30_000).for_each(|key| adder.add_after(key, Priority::High, Duration::from_secs(1)));
+    queue.add_all(30_000..40_000, ());
+    (15_000..25_000).for_each(|key| queue.forget(&key));
+    assert!(live_bytes() > empty + 1_000_000);
+    queue.advance(Duration::from_secs(1));
+    while let Some(work) = queue.take() {
+        queue.done(&work.key);
+    }
+    assert!(live_bytes() < empty + 32_768, "from {empty} to {} bytes", live_bytes());
+}
+
+#[test]
+fn a_long_list_drops_on_a_small_stack_and_a_producer_keeps_none_of_it() {
+    let _turn = turn();
+    let (consumer, item): (Consumer<Arc<()>>, Arc<()>) = Default::default();
+    let producer: Producer<Arc<()>> = consumer.producer();
+    (0..500_000).for_each(|_| producer.push(Arc::clone(&item)));
+    thread::Builder::new().stack_size(256 << 10).spawn(|| drop(consumer)).unwrap().join().unwrap();
+    assert_eq!(Arc::strong_count(&item), 1);
 }
 
 #[test]

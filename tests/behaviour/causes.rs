@@ -1,99 +1,92 @@
-//! What the dependencies say of why a reader is due, and of what it reads.
+//! What the queue and the scheduler say of why a key runs.
 
+use crate::scheduler::{Bench, SUCCEEDED, Why, key};
 use kube_lockfree_core::{
-    FeedEvent,
-    dependency::{Dependencies, Label},
-    table::Table,
+    queue::{Priority, Queue, Work},
+    schedule::Ending,
 };
-use std::{iter, sync::Arc};
+use std::{iter, time::Duration};
 
-type Explained = Dependencies<&'static str, u32>;
+type Explained = Queue<&'static str, u32>;
 
-fn read(dependencies: &Explained, table: &Table<u32, u32>, reader: &'static str, keys: &[u32]) {
-    let reads = dependencies.recorder().begin(reader);
-    keys.iter().for_each(|key| _ = reads.get(table, key));
-    reads.finish();
+fn add(queue: &mut Explained, key: &'static str, causes: impl IntoIterator<Item = u32>) {
+    causes.into_iter().for_each(|cause| queue.add_because(key, Priority::Normal, None, Some(cause)));
 }
 
-/// Each key is the cause of its own change.
-fn change(dependencies: &mut Explained, table: &Table<u32, u32>, keys: impl IntoIterator<Item = u32>) {
-    let mut changes = table.subscribe();
-    table.apply(keys.into_iter().map(|key| (key, Some(0))));
-    while let Some(event) = changes.try_next() {
-        if let FeedEvent::Change(change) = event {
-            dependencies.wake_because(&change, || *change.key());
-        }
-    }
-}
-
-fn next(dependencies: &mut Explained) -> Option<(&'static str, Vec<u32>, usize)> {
-    dependencies
-        .next_due_with_causes()
-        .map(|(reader, causes)| (reader, causes.named().to_vec(), causes.more()))
+fn next(queue: &mut Explained) -> Option<(&'static str, Vec<u32>, usize)> {
+    let Work { key, causes, .. } = queue.take()?;
+    queue.done(&key);
+    Some((key, causes.named().to_vec(), causes.more()))
 }
 
 #[test]
-fn a_reader_is_handed_out_once_with_all_of_its_causes_and_no_others() {
-    let (mut dependencies, table) = (Explained::default(), Table::new());
-    read(&dependencies, &table, "a", &[1, 2, 3]);
-    read(&dependencies, &table, "b", &[4]);
-    change(&mut dependencies, &table, [1, 4, 3]);
-    dependencies.request_because(["a", "a"], &100);
-    assert_eq!(next(&mut dependencies), Some(("a", vec![100, 1, 3], 0)));
-    assert_eq!(next(&mut dependencies), Some(("b", vec![4], 0)));
-    assert_eq!(next(&mut dependencies), None);
-}
-
-#[test]
-fn a_cause_is_given_once_even_while_its_other_readers_are_still_due() {
-    let (mut dependencies, table) = (Explained::default(), Table::new());
-    // More than one turn of a lane.
-    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-        .split_inclusive(|_| true)
-        .for_each(|reader| read(&dependencies, &table, reader, &[1]));
-    change(&mut dependencies, &table, [1]);
-    let (first, ..) = next(&mut dependencies).unwrap();
-    dependencies.request_because([first], &100);
-    let again = Vec::from_iter(iter::from_fn(|| next(&mut dependencies)).filter(|it| it.0 == first));
-    assert_eq!(again, [(first, vec![100], 0)]);
+fn a_key_is_taken_once_with_all_of_its_causes_and_no_others() {
+    let mut queue: Explained = Queue::default();
+    add(&mut queue, "a", [1]);
+    add(&mut queue, "b", [4]);
+    add(&mut queue, "a", [3, 100, 100, 1]);
+    assert_eq!(next(&mut queue), Some(("a", vec![1, 3, 100], 0)));
+    assert_eq!(next(&mut queue), Some(("b", vec![4], 0)));
+    assert_eq!(next(&mut queue), None);
 }
 
 #[test]
 fn causes_past_the_eighth_are_counted() {
-    let (mut dependencies, table) = (Explained::default(), Table::new());
-    read(&dependencies, &table, "a", &Vec::from_iter(0..5000));
-    change(&mut dependencies, &table, 0..5000);
-    let (_, named, more) = next(&mut dependencies).unwrap();
-    assert_eq!((named.len(), more), (8, 4992));
+    let mut queue: Explained = Queue::default();
+    add(&mut queue, "a", 0..5000);
+    assert_eq!(next(&mut queue), Some(("a", Vec::from_iter(0..8), 4992)));
 }
 
 #[test]
-fn waking_everybody_has_a_cause_and_a_later_call_replaces_one_that_waits() {
-    let mut dependencies = Explained::default();
-    (1..4).for_each(|cause| dependencies.wake_all_because(iter::once("a"), cause));
-    assert_eq!(
-        Vec::from_iter(iter::from_fn(|| next(&mut dependencies))),
-        [("a", vec![1], 0), ("a", vec![3], 0)]
-    );
+fn work_that_is_put_back_keeps_its_causes_before_the_later_ones() {
+    let mut queue: Explained = Queue::default();
+    add(&mut queue, "a", 0..6);
+    let work: Work<&str, u32> = queue.take().unwrap();
+    add(&mut queue, "a", 10..20);
+    queue.put_back(work);
+    assert_eq!(next(&mut queue), Some(("a", vec![0, 1, 2, 3, 4, 5, 10, 11], 8)));
 }
 
 #[test]
-fn a_label_lasts_as_long_as_some_edge_has_it() {
-    let (mut dependencies, table, label) = (Explained::default(), Table::new(), Arc::new(()));
-    let set = |dependencies: &Explained, reader, key: u32, is_labelled: bool| {
-        let label = is_labelled.then(|| Arc::clone(&label) as Label);
-        dependencies.recorder().begin(reader).label_key::<()>(table.term_space(), &key, None, label);
-    };
-    for reader in ["a", "b", "c"] {
-        read(&dependencies, &table, reader, &[1, 2]);
-        set(&dependencies, reader, 1, true);
-        set(&dependencies, reader, 1, true);
+fn adding_all_has_a_cause_and_a_later_call_replaces_one_that_waits() {
+    let mut queue: Explained = Queue::default();
+    (1..4).for_each(|cause| queue.add_all(iter::once("a"), cause));
+    assert_eq!(Vec::from_iter(iter::from_fn(|| next(&mut queue))), [("a", vec![1], 0), ("a", vec![3], 0)]);
+}
+
+#[test]
+fn a_run_names_each_read_that_changed_and_no_other() {
+    let mut bench: Bench = Bench::new();
+    for (object, rows) in [("a", &["1", "2", "3"][..]), ("b", &["4"])] {
+        bench.request(object);
+        bench.run(rows, SUCCEEDED);
     }
-    set(&dependencies, "a", 3, true);
-    set(&dependencies, "b", 1, false);
-    dependencies.forget(&"c");
-    read(&dependencies, &table, "a", &[1]);
-    assert_eq!(Vec::from_iter(dependencies.labelled().map(|(reader, _)| *reader)), ["a"]);
-    dependencies.forget(&"a");
-    assert_eq!(Arc::strong_count(&label), 1);
+    ["1", "4", "3"].into_iter().for_each(|row| bench.edit(row));
+    bench.request("a");
+    assert_eq!(bench.run(&[], SUCCEEDED).1, [Why::Change(key("1")), Why::Change(key("3")), Why::Request]);
+    assert_eq!(bench.run(&[], SUCCEEDED).1, [Why::Change(key("4"))]);
+    assert!(bench.is_at_rest());
+}
+
+#[test]
+fn a_cause_is_given_once_even_while_its_other_readers_are_still_due() {
+    let mut bench: Bench = Bench::with_readers_of("shared", 50);
+    bench.edit("shared");
+    let (first, _) = bench.run(&["shared"], SUCCEEDED);
+    bench.request(&first);
+    let rest: Vec<(String, Vec<Why>)> = (0..50).map(|_| bench.run(&["shared"], SUCCEEDED)).collect();
+    assert_eq!(Vec::from_iter(rest.into_iter().filter(|it| it.0 == first)), [(first, vec![Why::Request])]);
+    assert!(bench.is_at_rest());
+}
+
+#[test]
+fn a_timer_says_whether_it_is_a_retry_or_a_requeue() {
+    let mut bench: Bench = Bench::new();
+    bench.request("app");
+    let causes: [Vec<Why>; 3] = [Ending::Failed, Ending::Succeeded(Some(Duration::from_secs(1))), SUCCEEDED]
+        .map(|ending| {
+            bench.wait();
+            bench.run(&[], ending).1
+        });
+    assert_eq!(causes, [[Why::Request], [Why::Retry], [Why::Requeue]]);
 }

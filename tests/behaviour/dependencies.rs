@@ -1,7 +1,7 @@
 use crate::tables::{CALLS, counted};
 use kube_lockfree_core::{
     FeedEvent,
-    dependency::{Dependencies, Topic},
+    dependency::{Dependencies, Recorder, Topic},
     table::{Query, Table, Term, TermSpace},
 };
 use std::{iter, sync::Arc};
@@ -81,7 +81,8 @@ fn waking_everybody_again_and_again_reaches_the_last_reader() {
         dependencies.next_due()
     };
     assert!(iter::from_fn(&mut next).take(100).eq(0..100));
-    assert_eq!(all_due(&mut dependencies), Vec::from_iter(0..100));
+    // The last reader was handed out after the last call, so it alone need not run again.
+    assert_eq!(all_due(&mut dependencies), Vec::from_iter(0..99));
 }
 
 #[test]
@@ -163,8 +164,16 @@ fn a_row_that_is_known_in_part_wakes_the_readers_that_cannot_rule_it_out() {
 }
 
 #[test]
+fn asking_who_is_due_takes_the_records_in_even_if_nobody_is() {
+    let (mut dependencies, reader): (Dependencies<Arc<u32>>, Arc<u32>) = Default::default();
+    dependencies.recorder().begin(Arc::clone(&reader)).finish();
+    assert_eq!(dependencies.next_due(), None);
+    assert_eq!(Arc::strong_count(&reader), 1);
+}
+
+#[test]
 fn nothing_is_recorded_once_the_dependencies_are_dropped() {
-    let recorder = Dependencies::new().recorder();
-    recorder.begin(7).get(&Table::<u32, u32>::new(), &0);
-    assert_eq!(recorder.backlog(), 0);
+    let (recorder, reader): (Recorder<Arc<u32>>, Arc<u32>) = (Dependencies::new().recorder(), Arc::new(7));
+    recorder.begin(Arc::clone(&reader)).get(&Table::<u32, u32>::new(), &0);
+    assert_eq!(Arc::strong_count(&reader), 1);
 }

@@ -5,10 +5,14 @@ mod collections;
 mod dependencies;
 mod feed;
 mod ledger;
+mod mpsc;
+mod queue;
 mod ref_index;
+mod scheduler;
 mod sources;
 mod tables;
 mod versions;
+mod writes;
 
 use std::{
     hash::{BuildHasherDefault, DefaultHasher},

@@ -7,5 +7,7 @@ mod derivations;
 mod ledgers;
 mod linearizability;
 mod properties;
+mod queues;
+mod schedulers;
 mod subjects;
 mod tables;

@@ -1,6 +1,7 @@
 //! Lock-freedom, shown: a thread is frozen, or made to panic, at each call that an operation makes
 //! into its caller's code, and everyone else must go on.
 
+mod owner;
 mod starvation;
 mod subjects;
 mod trap;
@@ -11,7 +12,7 @@ use std::{
     thread,
     time::Duration,
 };
-use subjects::{Index, Locked, Map, Readers, Rows, Set, Subject, Versions};
+use subjects::{Additions, Index, Locked, Map, Readers, Rows, Set, Subject, Versions};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -90,7 +91,9 @@ macro_rules! survives {
     )*};
 }
 
-survives!(map: Map, set: Set, index: Index, versions: Versions, table: Rows, dependencies: Readers);
+survives!(
+    map: Map, set: Set, index: Index, versions: Versions, table: Rows, dependencies: Readers, queue: Additions
+);
 
 /// It leaks the leaf that was being freed, so it runs apart from LeakSanitizer.
 #[test]

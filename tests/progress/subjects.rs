@@ -3,12 +3,15 @@
 use crate::trap::{Key, TrappedHasher};
 use kube_lockfree_core::{
     dependency::{Dependencies, Recorder},
+    queue::{Adder, Priority, Queue},
     table::{self, Query, Table},
     *,
 };
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::Mutex,
+    sync::{Arc, Mutex},
+    task::{Wake, Waker},
+    time::Duration,
 };
 
 const FULL_LEAF: u32 = 16;
@@ -229,6 +232,43 @@ impl Subject for Readers {
         let mut dependencies = self.2.lock().unwrap();
         let edges = dependencies.edges() as u32;
         dependencies.readers().map(|reader| (reader.0, edges)).collect()
+    }
+}
+
+/// The adders' side of a queue. They only move their keys, so the owner's waker is all the caller's code they run.
+pub struct Additions(Adder<Key>, Mutex<Queue<Key>>);
+
+struct TrappedWaker(Key);
+
+impl Wake for TrappedWaker {
+    fn wake(self: Arc<Self>) {
+        drop(self.0.clone());
+    }
+}
+
+impl Subject for Additions {
+    const OPERATIONS: usize = 2;
+
+    fn filled() -> Self {
+        let mut queue: Queue<Key> = Queue::new();
+        // This leaves one slot in the list's segment, so the other threads must begin the next.
+        (0..63).for_each(|n| queue.adder().add(Key(n), Priority::Low));
+        queue.collect();
+        queue.wake_on_add(&Waker::from(Arc::new(TrappedWaker(Key(0)))));
+        Self(queue.adder(), Mutex::new(queue))
+    }
+
+    fn perform(&self, operation: usize) {
+        match operation {
+            0 => self.0.add(Key(100), Priority::High),
+            _ => self.0.add_after(Key(101), Priority::Low, Duration::from_secs(1)),
+        }
+    }
+
+    fn contents(&self) -> BTreeSet<(u32, u32)> {
+        let mut queue = self.1.lock().unwrap();
+        queue.collect();
+        queue.keys().map(|key| (key.0, queue.depth() as u32)).collect()
     }
 }
 
