@@ -1,6 +1,9 @@
 //! Every interleaving of small races in the core, up to a bound on preemptions.
 
 mod feeds;
+mod lists;
+mod queues;
+mod schedules;
 mod tables;
 mod tries;
 mod versions;

@@ -123,13 +123,18 @@ fn merging_a_second_write_against_the_run_that_the_first_one_caused() {
 #[test]
 fn merging_keeps_a_reader_due_whose_run_has_read_both_values() {
     model(|| {
-        let (world, owner) = start();
+        let (world, mut owner) = start();
         world.sees_seven();
-        loses_no_update_of_one_thread(&world, owner, |world| {
-            world.sees_seven();
-            world.recorder.begin("app").finish();
-            false
+        let watcher = beside(&world, move |world| {
+            world.table.insert(0, 7);
+            owner.collect();
+            // This takes in the reads that came after the wake-up.
+            owner.dependencies.edges();
+            owner.hands_out_app()
         });
+        world.sees_seven();
+        world.recorder.begin("app").finish();
+        assert!(watcher(), "the update was lost");
     });
 }
 
