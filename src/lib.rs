@@ -34,7 +34,7 @@
 //! # Progress
 //!
 //! A thread that stalls or panics, even inside your `Hash`, `Eq`, `Clone` or `Drop`, stops no other,
-//! and leaves no write half done. Writes allocate, so they are as lock-free as the global allocator,
+//! and leaves no write to a shared structure half done. Writes allocate, so they are as lock-free as the global allocator,
 //! and they call the wakers of sleeping subscribers, which are the async runtime's code.
 
 #[doc(hidden)]

@@ -94,6 +94,21 @@ fn a_queue_gives_its_memory_back_once_a_burst_is_worked_off() {
 }
 
 #[test]
+fn keys_that_come_and_go_leave_a_queue_flat_while_none_is_taken() {
+    let _turn = turn();
+    let mut queue: Queue<u32> = Queue::new();
+    queue.add(0, Priority::Low);
+    let before = live_bytes();
+    for key in 1..50_000 {
+        queue.add(key, Priority::Low);
+        queue.add(key, Priority::High);
+        queue.forget(&key);
+    }
+    assert!(live_bytes() < before + 32_768, "from {before} to {} bytes", live_bytes());
+    assert_eq!([(); 2].map(|()| queue.take().map(|work| work.key)), [Some(0), None]);
+}
+
+#[test]
 fn a_long_list_drops_on_a_small_stack_and_a_producer_keeps_none_of_it() {
     let _turn = turn();
     let (consumer, item): (Consumer<Arc<()>>, Arc<()>) = Default::default();

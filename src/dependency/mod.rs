@@ -154,11 +154,13 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
     ///
     /// It takes the place of an earlier call's readers, if those still wait for a yet earlier one's to end.
     pub fn wake_all(&mut self, readers: impl Iterator<Item = R> + Send + 'static) {
+        self.take_in();
         self.queue.add_all(readers, ());
     }
 
     /// Makes these readers due, whatever they have read.
     pub fn request(&mut self, readers: impl IntoIterator<Item = R>) {
+        self.take_in();
         for reader in readers {
             self.queue.add(reader, Priority::Normal);
         }
@@ -168,6 +170,7 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
     ///
     /// The readers of a change that has few go first, so a change with many does not hold them up.
     pub fn next_due(&mut self) -> Option<R> {
+        self.take_in();
         let reader = self.queue.take()?.key;
         self.queue.done(&reader);
         self.mark_unread(&reader);
@@ -197,15 +200,16 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
     /// As [`Dependencies::wake`]. `cause` runs only if somebody is woken.
     #[doc(hidden)]
     pub fn wake_because<K: Hash, V: 'static>(&mut self, change: &RowChange<K, V>, cause: impl Fn() -> C) {
-        self.wake_unless(change, cause, |_| false);
+        self.wake_unless(change, cause, |_, _| false);
     }
 
     /// As [`Self::wake_because`], but a reader for whom `is_spared` holds is not made due, and goes on waiting.
+    /// That function is also told the priority which the reader would have had.
     pub(crate) fn wake_unless<K: Hash, V: 'static>(
         &mut self,
         change: &RowChange<K, V>,
         cause: impl Fn() -> C,
-        is_spared: impl FnMut(&R) -> bool,
+        is_spared: impl FnMut(&R, Priority) -> bool,
     ) {
         self.wake_subjects(cause, is_spared, |waiting| waiting.touched_by(change));
     }
@@ -213,7 +217,7 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
     /// Wakes the readers of a key, whatever part of its row they have read.
     #[doc(hidden)]
     pub fn wake_key(&mut self, table: TermSpace, key: &impl Hash, cause: impl Fn() -> C) {
-        self.wake_subjects(cause, |_| false, |waiting| waiting.of_key(key_term(table, key)));
+        self.wake_subjects(cause, |_, _| false, |waiting| waiting.of_key(key_term(table, key)));
     }
 
     /// Wakes the queries that may select a row of values `V`, if no more is known of it than its built-in terms.
@@ -226,13 +230,13 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
         built_in: Option<&[Term]>,
         cause: impl Fn() -> C,
     ) {
-        self.wake_subjects(cause, |_| false, |waiting| waiting.may_select::<V>(table, built_in));
+        self.wake_subjects(cause, |_, _| false, |waiting| waiting.may_select::<V>(table, built_in));
     }
 
     /// Wakes the readers of this topic or lease, or of any topic in this group.
     #[doc(hidden)]
     pub fn wake_topic(&mut self, topic_or_group: Term, cause: impl Fn() -> C) {
-        self.wake_subjects(cause, |_| false, |waiting| waiting.topics(topic_or_group));
+        self.wake_subjects(cause, |_, _| false, |waiting| waiting.topics(topic_or_group));
     }
 
     /// Drops every dependency of a reader that is gone.
@@ -261,23 +265,23 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
     fn wake_subjects(
         &mut self,
         cause: impl Fn() -> C,
-        mut is_spared: impl FnMut(&R) -> bool,
+        mut is_spared: impl FnMut(&R, Priority) -> bool,
         touched: impl FnOnce(&Waiting<R>) -> Terms,
     ) {
         self.take_in();
         for subject in touched(&self.waiting) {
-            let woken = self.waiting.take_unless(subject, &mut is_spared);
-            if woken.is_empty() {
+            let readers = self.waiting.count(subject);
+            if readers == 0 {
                 continue;
             }
             if self.queue.depth() == 0 || self.crowded.len() == MOST_CROWDED {
                 self.crowded.clear();
             }
-            if priority_among(woken.len()) == Priority::Low {
+            if priority_among(readers) == Priority::Low {
                 self.crowded.insert(subject);
             }
             let priority = if self.crowded.contains(&subject) { Priority::Low } else { Priority::Normal };
-            for reader in woken {
+            for reader in self.waiting.take_unless(subject, |reader| is_spared(reader, priority)) {
                 self.queue.add_because(reader, priority, None, Some(cause()));
             }
         }

@@ -47,6 +47,10 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
         self.filings
     }
 
+    pub(super) fn count(&self, subject: Term) -> usize {
+        self.readers.get(&subject).map_or(0, |(_, readers)| readers.len())
+    }
+
     /// Makes `reader` wait, unless it does: `joined` is what this returned for it before.
     pub(super) fn add(&mut self, reader: &R, joined: Option<Cohort>, subject: &Subject) -> Cohort {
         let term = subject.term();

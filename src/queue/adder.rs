@@ -13,7 +13,8 @@ pub(super) struct Addition<K> {
 /// Lets any thread add keys, from [`Queue::adder`](super::Queue::adder). Clones add to the same queue.
 ///
 /// Adding is lock-free. An addition waits in a list until the queue's owner collects it, and takes effect then. Once
-/// the queue is dropped, nothing is kept.
+/// the queue is dropped, nothing is kept. Only the first addition after a collection wakes the owner, so a thread that
+/// stalls just before that delays the wake-up.
 pub struct Adder<K>(pub(super) Producer<Addition<K>>);
 
 impl<K> Adder<K> {

@@ -36,6 +36,16 @@ impl<T> Lanes<T> {
         self.0[priority as usize].items.push_back(item);
     }
 
+    /// Drops the outdated items, if they are most of all. `current` is the number of the others.
+    pub(super) fn compact(&mut self, current: usize, is_current: impl Fn(&T) -> bool) {
+        if self.0.iter().map(|lane| lane.items.len()).sum::<usize>() > 2 * current + KEPT_CAPACITY {
+            for lane in &mut self.0 {
+                lane.items.retain(&is_current);
+                lane.items.shrink_to(KEPT_CAPACITY);
+            }
+        }
+    }
+
     /// The first result of `claim`, which gives `None` for an outdated item. Such an item costs its lane no turn.
     pub(super) fn pop<R>(&mut self, mut claim: impl FnMut(T) -> Option<R>) -> Option<R> {
         loop {

@@ -120,7 +120,8 @@ pub struct Work<K, C = ()> {
 /// waits for the other. The additions of one key are merged: it gets the highest priority and the earliest time.
 ///
 /// The queue has no clock. [`advance`](Self::advance) tells it the time, since any origin that you choose. `C` is a
-/// cause that an addition may carry.
+/// cause that an addition may carry. If a key's `Hash`, `Eq` or `Clone` panics in one of the owner's calls, additions may
+/// be lost.
 ///
 /// ```
 /// use kube_lockfree_core::queue::{Priority, Queue};
@@ -259,7 +260,7 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
         }
     }
 
-    /// Ends a run that did not begin. Its key is ready again, with its priority and its causes.
+    /// Ends a run that did not begin. Its key is ready again, behind the others, with its priority and its causes.
     pub fn put_back(&mut self, work: Work<K, C>) {
         let mut request = Request::at(self.order.now, work.priority, work.causes);
         if let Some(later) = self.entries.get_mut(&work.key).and_then(|entry| entry.request.take()) {
@@ -269,7 +270,8 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
         self.done(&work.key);
     }
 
-    /// Undoes the additions of `key`, delayed ones too. If it is running, it goes on until it is done.
+    /// Undoes the additions of `key`, delayed ones too, but not one that an [`add_all`](Self::add_all) has yet to make.
+    /// If it is running, it goes on until it is done.
     pub fn forget(&mut self, key: &K) {
         self.collect_additions();
         let hash_map::EntryRef::Occupied(mut entry) = self.entries.entry_ref(key) else { return };
@@ -278,6 +280,10 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
         } else {
             self.order.vacate(entry.remove().place);
             self.entries.trim();
+            // A key that is added and forgotten again and again leaves items behind, even while nothing is taken.
+            self.order.lanes.compact(self.order.ready, |(key, of_item)| {
+                matches!(self.entries.get(key), Some(Entry { place: Place::Ready { ticket, .. }, .. }) if ticket == of_item)
+            });
         }
     }
 

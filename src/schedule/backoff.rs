@@ -23,6 +23,8 @@ pub(super) struct Backoff {
     pub(super) until: Duration,
     /// An echo has come since the last run began.
     pub(super) has_echo: bool,
+    /// A retry is due at `until`.
+    pub(super) has_retry: bool,
 }
 
 /// What a run followed.
@@ -36,17 +38,18 @@ pub(super) struct Attempt {
 impl Backoff {
     pub(super) fn begin(&mut self, now: Duration) -> Attempt {
         let (has_waited, follows_echo) = (now >= self.until, self.has_echo);
-        self.has_echo = false;
-        Attempt { is_retry: has_waited && self.failures > 0, has_waited, follows_echo }
+        let is_retry = has_waited && self.has_retry;
+        (self.has_echo, self.has_retry) = (false, false);
+        Attempt { is_retry, has_waited, follows_echo }
     }
 
     /// Returns the delay before the retry, which is `chosen` if that is given.
     pub(super) fn fail(&mut self, attempt: Attempt, chosen: Option<Duration>, now: Duration) -> Duration {
-        if attempt.is_retry || self.failures == 0 {
+        if attempt.is_retry || (attempt.has_waited && attempt.follows_echo) || self.failures == 0 {
             self.failures = self.failures.saturating_add(1);
         }
         let delay = chosen.unwrap_or_else(|| delay(self.failures, LONGEST_AFTER_FAILURES));
-        self.until = now.saturating_add(delay);
+        (self.until, self.has_retry) = (now.saturating_add(delay), true);
         delay
     }
 

@@ -26,8 +26,9 @@ pub(super) struct Running<C> {
     pub(super) began_at: Duration,
     pub(super) attempt: Attempt,
     pub(super) priority: Priority,
-    /// Changes that may be echoes, which cannot be told until the run has had its answers.
-    pub(super) undecided: Vec<(Transition, C)>,
+    /// Changes that may be echoes, which cannot be told until the run has had its answers. Each has the priority
+    /// that it gives if it is none.
+    pub(super) undecided: Vec<(Transition, Priority, C)>,
     /// Its object was deleted, so any object of that name is another.
     pub(super) is_deleted: bool,
 }
@@ -50,6 +51,7 @@ impl<C> Objects<C> {
     pub(super) fn judge<'a>(
         &mut self,
         object: &ObjectKey,
+        priority: Priority,
         change: impl FnOnce() -> Option<&'a Transition>,
         cause: impl FnOnce() -> C,
     ) -> Verdict {
@@ -59,7 +61,7 @@ impl<C> Objects<C> {
                 && undecided.len() < MOST_UNDECIDED * (1 + sent)
                 && let Some(change) = change()
             {
-                undecided.push((change.clone(), cause()));
+                undecided.push((change.clone(), priority, cause()));
                 return Verdict::Undecided;
             }
             return Verdict::Trigger;

@@ -130,8 +130,8 @@ impl<C: Cause> Scheduler<C> {
         cause: impl Fn() -> C,
     ) {
         let (transition, mut echoes) = (LazyCell::new(describe), Vec::new());
-        self.dependencies.wake_unless(change, &cause, |reader| {
-            match self.objects.judge(reader, || transition.as_ref(), &cause) {
+        self.dependencies.wake_unless(change, &cause, |reader, priority| {
+            match self.objects.judge(reader, priority, || transition.as_ref(), &cause) {
                 Verdict::Trigger => return false,
                 Verdict::Undecided => {}
                 Verdict::Echo(author) => echoes.push((reader.clone(), author)),
@@ -154,7 +154,7 @@ impl<C: Cause> Scheduler<C> {
         let (transition, priority) =
             (LazyCell::new(describe), priority.unwrap_or(priority_among(objects.len())));
         for object in objects {
-            match self.objects.judge(object, || transition.as_ref(), &cause) {
+            match self.objects.judge(object, priority, || transition.as_ref(), &cause) {
                 Verdict::Trigger => self.queue().add_because(object.clone(), priority, None, Some(cause())),
                 Verdict::Undecided => {}
                 Verdict::Echo(author) => self.add_echo(object.clone(), author, cause()),
@@ -270,8 +270,7 @@ impl<C: Cause> Scheduler<C> {
     fn end_run(&mut self, object: &ObjectKey, running: Running<C>, ending: Ending) -> Ended {
         let Running { run, attempt, priority, undecided, .. } = running;
         // Before the log drops the writes of the run before, whose echoes may be among these.
-        let decided =
-            Vec::from_iter(undecided.into_iter().map(|(it, cause)| (run.writes.author_of(&it), it, cause)));
+        let authors = Vec::from_iter(undecided.iter().map(|(change, ..)| run.writes.author_of(change)));
         let mut history = self.objects.histories.remove(object).unwrap_or_default();
         (history.writes, history.priority) = (run.writes.close(), priority);
 
@@ -289,6 +288,7 @@ impl<C: Cause> Scheduler<C> {
             Ending::Failed => Some(history.backoff.fail(attempt, None, self.now)),
             Ending::FailedWith(chosen) => {
                 history.backoff.fail(attempt, chosen, self.now);
+                history.backoff.has_retry = chosen.is_some();
                 chosen
             }
         };
@@ -300,9 +300,8 @@ impl<C: Cause> Scheduler<C> {
         }
         self.objects.histories.trim();
 
-        for (author, change, cause) in decided {
+        for (author, (_, priority, cause)) in authors.into_iter().zip(undecided) {
             if author == Author::Other {
-                let priority = if change.key == *object { Priority::High } else { Priority::Normal };
                 self.queue().add_because(object.clone(), priority, None, Some(cause));
             } else {
                 self.add_echo(object.clone(), author, cause);
