@@ -13,7 +13,7 @@ pub(crate) trait Trim {
     fn trim(&mut self);
 }
 
-fn is_sparse<Entry>(len: usize, bytes: usize) -> bool {
+pub(crate) fn is_sparse<Entry>(len: usize, bytes: usize) -> bool {
     bytes > 4096 && len * size_of::<Entry>() * 8 < bytes
 }
 

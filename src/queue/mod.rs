@@ -20,24 +20,22 @@
 mod adder;
 mod causes;
 mod lanes;
+mod order;
 mod request;
 
 pub use adder::Adder;
 pub use causes::Causes;
 pub use lanes::Priority;
 
-use crate::{
-    mpsc::Consumer,
-    plain::{Map, Trim},
-};
+use crate::{DefaultHashBuilder, mpsc::Consumer, plain::is_sparse};
 use adder::Addition;
-use hashbrown::hash_map;
-use lanes::Lanes;
+use hashbrown::{HashTable, hash_table};
+use order::{Order, Place};
 use request::{Nanos, Request, nanos};
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     fmt,
-    hash::Hash,
+    hash::{BuildHasher, Hash},
     mem,
     task::Waker,
     time::Duration,
@@ -46,56 +44,13 @@ use std::{
 /// How many keys of an [`add_all`](Queue::add_all) are added in one step.
 const KEYS_IN_A_STEP: usize = 256;
 
-/// Tells one placing of a key from every other.
-type Ticket = u64;
-
-#[derive(Clone, Copy)]
-enum Place {
-    Delayed { until: Nanos, ticket: Ticket },
-    Ready { since: Nanos, ticket: Ticket },
-    Running,
-}
-
-struct Entry<C> {
+struct Entry<K, C> {
+    key: K,
+    /// Kept, so that the table can grow and shrink without a look at any key's text.
+    hash: u64,
     place: Place,
     /// Only a running key can have none.
     request: Option<Request<C>>,
-}
-
-/// The keys that are not running, in the order in which they will.
-struct Order<K> {
-    now: Nanos,
-    lanes: Lanes<(K, Ticket)>,
-    timers: BTreeMap<(Nanos, Ticket), K>,
-    last_ticket: Ticket,
-    ready: usize,
-}
-
-impl<K> Order<K> {
-    fn place<C>(&mut self, key: K, request: &Request<C>) -> Place {
-        let until = request.ready_at();
-        if until <= self.now {
-            return self.place_in_lane(key, request.priority, self.now);
-        }
-        self.last_ticket += 1;
-        self.timers.insert((until, self.last_ticket), key);
-        Place::Delayed { until, ticket: self.last_ticket }
-    }
-
-    fn place_in_lane(&mut self, key: K, priority: Priority, since: Nanos) -> Place {
-        self.last_ticket += 1;
-        self.ready += 1;
-        self.lanes.push(priority, (key, self.last_ticket));
-        Place::Ready { since, ticket: self.last_ticket }
-    }
-
-    fn vacate(&mut self, place: Place) {
-        match place {
-            Place::Delayed { until, ticket } => drop(self.timers.remove(&(until, ticket))),
-            Place::Ready { .. } => self.ready -= 1,
-            Place::Running => {}
-        }
-    }
 }
 
 /// A key that is now running, from [`Queue::take`].
@@ -142,8 +97,9 @@ pub struct Work<K, C = ()> {
 /// assert_eq!(queue.take().unwrap().key, "invoice");
 /// ```
 pub struct Queue<K, C = ()> {
-    entries: Map<K, Entry<C>>,
-    order: Order<K>,
+    entries: HashTable<Entry<K, C>>,
+    hasher: DefaultHashBuilder,
+    order: Order,
     debounce: Nanos,
     additions: Consumer<Addition<K>>,
     /// Empty between calls. It is kept for its room.
@@ -210,9 +166,11 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
     pub fn advance(&mut self, now: Duration) {
         self.order.now = self.order.now.max(nanos(now));
         while let Some(timer) = self.order.timers.first_entry().filter(|it| it.key().0 <= self.order.now) {
-            let ((until, _), key) = timer.remove_entry();
-            if let Some(Entry { place, request: Some(request) }) = self.entries.get_mut(&key) {
-                *place = self.order.place_in_lane(key, request.priority, until);
+            let ((until, ticket), hash) = timer.remove_entry();
+            if let Some(Entry { place, request: Some(request), .. }) =
+                self.entries.find_mut(hash, |entry| entry.place.has(ticket))
+            {
+                *place = self.order.place_in_lane(hash, request.priority, until);
             }
         }
     }
@@ -235,10 +193,10 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
     pub fn take(&mut self) -> Option<Work<K, C>> {
         while self.collect() && self.order.ready == 0 {}
         let Order { now, lanes, ready, .. } = &mut self.order;
-        lanes.pop(|(key, of_item)| {
-            let entry = self.entries.get_mut(&key)?;
-            let Place::Ready { since, ticket } = entry.place else { return None };
-            let Request { priority, causes, .. } = entry.request.take_if(|_| ticket == of_item)?;
+        lanes.pop(|(hash, ticket)| {
+            let entry = self.entries.find_mut(hash, |entry| entry.place.has(ticket))?;
+            let (key, Place::Ready { since, .. }) = (entry.key.clone(), entry.place) else { return None };
+            let Request { priority, causes, .. } = entry.request.take()?;
             entry.place = Place::Running;
             *ready -= 1;
             Some(Work { key, priority, waited: Duration::from_nanos(*now - since), causes })
@@ -247,14 +205,15 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
 
     /// Ends the run of `key`. If it was added meanwhile, it is queued again.
     pub fn done(&mut self, key: &K) {
-        let hash_map::EntryRef::Occupied(mut entry) = self.entries.entry_ref(key) else { return };
+        let hash = self.hasher.hash_one(key);
+        let Ok(mut entry) = self.entries.find_entry(hash, |entry| entry.key == *key) else { return };
         match entry.get_mut() {
-            Entry { place: place @ Place::Running, request: Some(request) } => {
-                *place = self.order.place(key.clone(), request);
+            Entry { place: place @ Place::Running, request: Some(request), .. } => {
+                *place = self.order.place(hash, request);
             }
-            Entry { place: Place::Running, request: None } => {
+            Entry { place: Place::Running, request: None, .. } => {
                 entry.remove();
-                self.entries.trim();
+                self.trim();
             }
             _ => {}
         }
@@ -263,7 +222,8 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
     /// Ends a run that did not begin. Its key is ready again, behind the others, with its priority and its causes.
     pub fn put_back(&mut self, work: Work<K, C>) {
         let mut request = Request::at(self.order.now, work.priority, work.causes);
-        if let Some(later) = self.entries.get_mut(&work.key).and_then(|entry| entry.request.take()) {
+        let entry = self.entries.find_mut(self.hasher.hash_one(&work.key), |entry| entry.key == work.key);
+        if let Some(later) = entry.and_then(|entry| entry.request.take()) {
             request.merge(later);
         }
         self.request(work.key.clone(), request);
@@ -274,15 +234,16 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
     /// If it is running, it goes on until it is done.
     pub fn forget(&mut self, key: &K) {
         self.collect_additions();
-        let hash_map::EntryRef::Occupied(mut entry) = self.entries.entry_ref(key) else { return };
+        let hash = self.hasher.hash_one(key);
+        let Ok(mut entry) = self.entries.find_entry(hash, |entry| entry.key == *key) else { return };
         if let Place::Running = entry.get().place {
             entry.get_mut().request = None;
         } else {
-            self.order.vacate(entry.remove().place);
-            self.entries.trim();
+            self.order.vacate(entry.remove().0.place);
+            self.trim();
             // A key that is added and forgotten again and again leaves items behind, even while nothing is taken.
-            self.order.lanes.compact(self.order.ready, |(key, of_item)| {
-                matches!(self.entries.get(key), Some(Entry { place: Place::Ready { ticket, .. }, .. }) if ticket == of_item)
+            self.order.lanes.compact(self.order.ready, |(hash, ticket)| {
+                self.entries.find(*hash, |entry| entry.place.has(*ticket)).is_some()
             });
         }
     }
@@ -301,7 +262,7 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
 
     /// Every key that is delayed, ready or running, in no particular order.
     pub fn keys(&self) -> impl Iterator<Item = &K> {
-        self.entries.keys()
+        self.entries.iter().map(|entry| &entry.key)
     }
 
     fn collect_additions(&mut self) {
@@ -317,39 +278,51 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
     }
 
     fn request(&mut self, key: K, later: Request<C>) {
-        let mut entry = match self.entries.entry(key) {
-            hash_map::Entry::Occupied(entry) => entry,
-            hash_map::Entry::Vacant(entry) => {
-                let place = self.order.place(entry.key().clone(), &later);
-                entry.insert(Entry { place, request: Some(later) });
+        let hash = self.hasher.hash_one(&key);
+        let entry = match self.entries.entry(hash, |entry| entry.key == key, |entry| entry.hash) {
+            hash_table::Entry::Occupied(entry) => entry.into_mut(),
+            hash_table::Entry::Vacant(entry) => {
+                entry.insert(Entry {
+                    key,
+                    hash,
+                    place: self.order.place(hash, &later),
+                    request: Some(later),
+                });
                 return;
             }
         };
-        let is_raised = entry.get().request.as_ref().is_some_and(|it| it.priority < later.priority);
-        match &mut entry.get_mut().request {
+        let is_raised = entry.request.as_ref().is_some_and(|it| it.priority < later.priority);
+        match &mut entry.request {
             Some(request) => request.merge(later),
             none => *none = Some(later),
         }
-        let Entry { place, request: Some(request) } = entry.get() else { return };
-        entry.get_mut().place = match *place {
+        let Some(request) = &entry.request else { return };
+        entry.place = match entry.place {
             Place::Ready { since, .. } if is_raised => {
-                self.order.vacate(*place);
-                self.order.place_in_lane(entry.key().clone(), request.priority, since)
+                self.order.vacate(entry.place);
+                self.order.place_in_lane(hash, request.priority, since)
             }
             Place::Delayed { until, .. } if until != request.ready_at() => {
-                self.order.vacate(*place);
-                self.order.place(entry.key().clone(), request)
+                self.order.vacate(entry.place);
+                self.order.place(hash, request)
             }
             unchanged => unchanged,
         };
+    }
+
+    fn trim(&mut self) {
+        if is_sparse::<Entry<K, C>>(self.entries.len(), self.entries.allocation_size()) {
+            self.entries.shrink_to_fit(|entry| entry.hash);
+        }
     }
 }
 
 impl<K, C> Default for Queue<K, C> {
     fn default() -> Self {
         Self {
-            entries: Map::default(),
-            order: Order { now: 0, lanes: Lanes::new(), timers: BTreeMap::new(), last_ticket: 0, ready: 0 },
+            entries: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+            order: Order::new(),
             debounce: 0,
             additions: Consumer::default(),
             collected: Vec::new(),

@@ -141,17 +141,14 @@ impl<K: Watchable> Dispatcher<K> {
     pub(crate) fn end(&mut self, reads: &Reads, ending: Ending) -> Ended {
         let ended = self.scheduler().end(reads.object(), ending);
         if ended != Ended::Deleted {
-            self.add_to_graph(reads, matches!(ending, Ending::Succeeded(_)));
+            self.put_in_graph(reads);
         }
         ended
     }
 
-    /// A run that has succeeded replaces its object's edges, and any other adds to them.
-    pub(crate) fn add_to_graph(&self, reads: &Reads, has_succeeded: bool) {
-        if let Some((graph, mut labels)) = self.attachment.graph.as_ref().zip(reads.labels()) {
-            if !has_succeeded {
-                labels.extend(graph.targets_of(reads.object()));
-            }
+    /// Replaces the edges of the run's object.
+    pub(crate) fn put_in_graph(&self, reads: &Reads) {
+        if let Some((graph, labels)) = self.attachment.graph.as_ref().zip(reads.labels()) {
             graph.replace(reads.object().clone(), labels);
         }
     }

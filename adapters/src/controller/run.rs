@@ -140,7 +140,7 @@ struct Life<K: Watchable> {
 impl<K: Watchable> Drop for Life<K> {
     fn drop(&mut self) {
         self.cancellation.cancel();
-        // One that has stopped on an error stays in its cache's health, until another takes its place.
+        // One that has stopped on an error stays in its cache's health, until one of its name starts.
         if !self.health.has_stopped() {
             self.cache.controllers().remove(&self.health);
             self.health.set(Health::Stopped(Error::new(
@@ -175,7 +175,7 @@ async fn run<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static
     };
     if let Err(error) = &outcome {
         tracing::error!(source = %life.name, %error, "controller stopped");
-        life.cache.controllers().add(&life.health);
+        life.cache.controllers().add(&life.name, &life.health);
         life.health.set(Health::Stopped(error.clone()));
     }
     outcome
@@ -207,7 +207,7 @@ async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send +
         if let Some(outcome) = poll_immediate(&mut open).await {
             return outcome;
         }
-        life.cache.controllers().add(&life.health);
+        life.cache.controllers().add(&life.name, &life.health);
         open.await
     };
     let dispatcher = tokio::select! {
@@ -216,7 +216,7 @@ async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send +
         dispatcher = open => dispatcher?,
     };
     life.health.set(Health::Healthy);
-    life.cache.controllers().add(&life.health);
+    life.cache.controllers().add(&life.name, &life.health);
 
     // On a task of its own, as a future in `main` is on no worker thread and would have to wake one for each job.
     let to_task = events.producer();

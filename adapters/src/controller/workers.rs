@@ -14,7 +14,7 @@ use crate::{
 use futures::{FutureExt, future::BoxFuture};
 use kube_lockfree_core::schedule::{Ending, Jobs, Producer};
 use std::{
-    fmt::Display,
+    fmt::{self, Display},
     future::poll_fn,
     mem,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -130,14 +130,16 @@ impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Worker
     }
 
     async fn reconcile(&self, Job { object, reads }: &Job<K>) -> (Ending, Outcome) {
-        let (source, key) = (&*self.name, || reads.object().to_string());
-        tracing::debug!(target: "kube_lockfree::causes", source, object = key(), causes = %reads.causes(), "triggered");
+        // With its feature `log`, tracing evaluates the fields of a span that nobody wants, so these do no work yet.
+        let key = fmt::from_fn(|f| write!(f, "{:?}", reads.object().to_string()));
+        let (source, causes) = (&self.name, fmt::from_fn(|f| reads.causes().fmt(f)));
+        tracing::debug!(target: "kube_lockfree::causes", %source, object = %key, %causes, "triggered");
         let span = tracing::info_span!(
             parent: &self.span,
             "reconciling object",
-            source,
-            object.r#ref = key(),
-            object.reason = %reads.causes(),
+            %source,
+            object.r#ref = %key,
+            object.reason = %causes,
         );
         let Reconciler { reconcile, context, .. } = &self.reconciler;
         let call = async {
@@ -172,7 +174,7 @@ impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Worker
                 let Some(policy) = error_policy else {
                     let name = key_of(&**object).unwrap_or_default().to_string();
                     tracing::warn!(
-                        source = &*self.name,
+                        source = %self.name,
                         object = name,
                         error = format!("{error:#}"),
                         "reconcile failed"

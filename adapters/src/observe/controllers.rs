@@ -21,37 +21,46 @@ impl ControllerHealth {
         self.0.update(move |now| (now.is_live() && *now != health).then(|| (health.clone(), Vec::new())));
     }
 
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(crate) fn has_stopped(&self) -> bool {
         !self.0.read(Health::is_live)
     }
 }
 
+/// Each with its name.
 #[derive(Default)]
-pub(crate) struct Controllers(Feed<Arc<[ControllerHealth]>, ()>);
+pub(crate) struct Controllers(Feed<Vec<(Arc<str>, ControllerHealth)>, ()>);
 
 impl Controllers {
-    /// It takes the place of any that has stopped on an error.
-    pub(crate) fn add(&self, controller: &ControllerHealth) {
-        let controller = controller.clone();
-        self.0.update(move |all| {
-            let others =
-                all.iter().filter(|other| !other.has_stopped() && !Arc::ptr_eq(&other.0, &controller.0));
-            Some((others.chain([&controller]).cloned().collect(), Vec::new()))
+    /// It takes the place of any of that name which has stopped on an error.
+    pub(crate) fn add(&self, name: &Arc<str>, controller: &ControllerHealth) {
+        let (name, controller) = (Arc::clone(name), controller.clone());
+        self.edit(move |all| {
+            all.retain(|(of_other, other)| {
+                !(*of_other == name && other.has_stopped() || other.is(&controller))
+            });
+            all.push((Arc::clone(&name), controller.clone()));
         });
     }
 
     pub(crate) fn remove(&self, controller: &ControllerHealth) {
         let controller = controller.clone();
-        self.0.update(move |all| {
-            Some((
-                all.iter().filter(|other| !Arc::ptr_eq(&other.0, &controller.0)).cloned().collect(),
-                Vec::new(),
-            ))
-        });
+        self.edit(move |all| all.retain(|(_, other)| !other.is(&controller)));
     }
 
     /// The worst of their healths and their cache's.
     pub(crate) fn health_beside(&self, of_cache: Health) -> Health {
-        [of_cache].into_iter().chain(self.0.snapshot().iter().map(ControllerHealth::get)).collect()
+        self.0.read(|all| [of_cache].into_iter().chain(all.iter().map(|(_, it)| it.get())).collect())
+    }
+
+    fn edit(&self, edit: impl Fn(&mut Vec<(Arc<str>, ControllerHealth)>) + Send + Sync + 'static) {
+        self.0.update(move |all| {
+            let mut all = all.clone();
+            edit(&mut all);
+            Some((all, Vec::new()))
+        });
     }
 }

@@ -53,7 +53,8 @@ impl Health {
         matches!(self, Self::Healthy | Self::Absent(_) | Self::Degraded(_))
     }
 
-    /// Whether a liveness probe should pass: the cache has not stopped. A restart mends nothing else.
+    /// Whether a liveness probe should pass: the cache or controller has not stopped. Any other state can pass
+    /// by itself.
     #[must_use]
     pub fn is_live(&self) -> bool {
         !matches!(self, Self::Stopped(_))

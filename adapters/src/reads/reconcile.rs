@@ -201,6 +201,8 @@ impl Reads {
     }
 
     /// Makes a read, again whenever it has had to wait for `input` to list. With a `name`, it reads only that.
+    ///
+    /// The waits are rare, and boxed so that they add nothing to the size of each reconcile's future.
     pub(super) async fn answer<T>(
         &self,
         input: &impl Collection,
@@ -216,14 +218,13 @@ impl Reads {
                 return Err(error);
             }
             let key = namespace.zip(name).map(|(namespace, name)| KeyRef { namespace, name });
-            // Boxed, so that the many reconciles that have not written stay small.
             self.wait_for_writes(input, namespace, key).boxed().await;
         }
         loop {
             if let Poll::Ready(answer) = read() {
                 return answer;
             }
-            input.settled(scope(namespace)).await;
+            input.settled(scope(namespace)).boxed().await;
         }
     }
 

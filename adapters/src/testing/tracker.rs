@@ -85,7 +85,7 @@ impl<K: Watchable> TestTracker<K> {
     #[must_use]
     pub fn graph(&self) -> Option<DependencyGraph> {
         for reads in self.last_reads.values() {
-            self.dispatcher.add_to_graph(reads, true);
+            self.dispatcher.put_in_graph(reads);
         }
         self.dispatcher.handle.graph()
     }

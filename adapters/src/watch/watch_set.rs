@@ -38,6 +38,8 @@ pub(super) struct WatchSet<K: Watchable> {
     pub(super) watches: MapSnapshot<WatchId, Arc<WatchInfo<K>>>,
     in_namespace: MapSnapshot<Arc<str>, SetSnapshot<WatchId>>,
     cluster_wide: SetSnapshot<WatchId>,
+    /// The cluster-wide ones that leave no namespace out.
+    covering_all: SetSnapshot<WatchId>,
     followers: SetSnapshot<WatchId>,
     pub(super) absent: SetSnapshot<WatchId>,
     /// With when each was added.
@@ -69,6 +71,7 @@ impl<K: Watchable> WatchSet<K> {
             watches,
             in_namespace,
             cluster_wide,
+            covering_all: SetSnapshot::default(),
             followers,
             absent,
             unlisted,
@@ -84,6 +87,9 @@ impl<K: Watchable> WatchSet<K> {
         self.unlisted.insert(id, now);
         self.tally(id, 1);
         self.edit_peers(info, |peers| peers.insert(id));
+        if self.cluster_wide.contains(&id) && info.excluded_namespaces().next().is_none() {
+            self.covering_all.insert(id);
+        }
     }
 
     pub(super) fn remove(&mut self, id: WatchId) {
@@ -91,6 +97,7 @@ impl<K: Watchable> WatchSet<K> {
         if let Some(info) = self.watches.get(&id).cloned() {
             self.edit_peers(&info, |peers| peers.remove(&id));
         }
+        self.covering_all.remove(&id);
         self.absent.remove(&id);
         self.watches.remove(&id);
     }
@@ -188,6 +195,10 @@ impl<K: Watchable> WatchSet<K> {
     pub(super) fn verdict(&self, cache: &Arc<str>, namespace: Option<&str>) -> Verdict {
         if let Some((error, _)) = &self.stopped {
             return Poll::Ready(Err(error.clone()));
+        }
+        // Each tracked read asks twice, so the usual case needs no lookup.
+        if !self.covering_all.is_empty() && self.lapsed.is_empty() && self.unlisted.is_empty() {
+            return Poll::Ready(Ok(LeftOut::new()));
         }
         let unwatched = |message: String| Poll::Ready(Err(Error::new(ErrorKind::Unwatched, cache, message)));
         let Some(namespace) = namespace else {

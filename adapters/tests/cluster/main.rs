@@ -7,7 +7,9 @@ mod examples;
 mod fresh_reads;
 mod memory;
 mod operator;
+mod own_writes;
 mod recovery;
+mod restart;
 mod shared;
 #[cfg(feature = "metrics")]
 mod standby;

@@ -290,7 +290,7 @@ async fn failures_back_off_and_another_writers_change_runs_at_once_without_lengt
     assert_eq!(
         (
             begun.len(),
-            log.lines_with(r#"reconcile failed source="ConfigMap" object="ns/a" error="down""#).len()
+            log.lines_with(r#"reconcile failed source=ConfigMap object="ns/a" error="down""#).len()
         ),
         (8, 8)
     );
@@ -445,7 +445,7 @@ async fn everything_is_reconciled_on_request_in_a_span_that_names_the_cause() {
     assert_eq!(begun, ["a: reconcile_all_on asked", "b: reconcile_all_on asked"]);
     webhook.send(ObjectRef::new("a").within("ns")).unwrap();
     pass(1).await;
-    let span = r#"reconciling object{source="maps" object.ref="ns/a" object.reason=webhook asked}"#;
+    let span = r#"reconciling object{source=maps object.ref="ns/a" object.reason=webhook asked}"#;
     assert_eq!(log.lines_with(span).len(), 1, "{:#?}", log.lines_with("working"));
 }
 
@@ -503,7 +503,7 @@ async fn dropping_a_controller_cancels_its_reconciles_and_the_next_begins_with_e
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_controller_that_stops_on_a_panicking_mapper_fails_the_sets_health_until_another_starts() {
+async fn a_controller_that_stops_on_a_panicking_mapper_fails_the_sets_health_until_it_starts_again() {
     let (server, caches) = set_of(&["ns/a"]).await;
     let maps = caches.get::<ConfigMap>();
     let builder =
@@ -512,6 +512,9 @@ async fn a_controller_that_stops_on_a_panicking_mapper_fails_the_sets_health_unt
     pass(1).await;
     server.put("ns/b", good(""));
     assert_eq!((&mut controller.task).await.unwrap().unwrap_err().kind(), ErrorKind::Stopped);
+    assert!(!caches.health().is_live());
+    let _unrelated = Recorded::start(maps.controller().name("other"), async |_, _| DONE);
+    pass(1).await;
     assert!(!caches.health().is_live());
     let _next = Recorded::start(maps.controller(), async |_, _| DONE);
     pass(1).await;

@@ -104,6 +104,6 @@ async fn triggers_are_counted_and_logged_by_their_causes() {
             .into()
     );
     let event =
-        r#"kube_lockfree::causes: triggered source="owners" object="o/a" causes=ConfigMap ns/input changed"#;
+        r#"kube_lockfree::causes: triggered source=owners object="o/a" causes=ConfigMap ns/input changed"#;
     assert_eq!(log.lines_with(event).len(), 1);
 }

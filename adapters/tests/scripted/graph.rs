@@ -55,7 +55,7 @@ async fn it_answers_who_reads_what_and_follows_the_reads() -> Result<(), Error> 
 
 #[tokio::test(start_paused = true)]
 async fn it_is_kept_on_request_by_each_controller_and_names_a_cluster_scoped_object_once() {
-    // A failure keeps the earlier read, from when the object was absent.
+    // The earlier read, from when the object was absent, must not show after a failure either.
     for fails in [false, true] {
         let (script, cache) = Script::listed(&["a@1"]).await;
         assert_eq!(cache.controller().handle().graph(), None);

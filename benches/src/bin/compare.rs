@@ -7,6 +7,7 @@ use benches::{
     cluster, memory,
     operator::{
         INDEXED,
+        controllers::UNBUFFERED,
         scenarios::{self, Scenario},
         sweep,
     },
@@ -97,11 +98,11 @@ fn main() -> Result<()> {
 
     let mut of_operators =
         scenarios::ALL.iter().filter(|it| is_wanted(it.name)).map(play).collect::<Result<Vec<_>>>()?;
-    for (case, threads) in
-        [("heap-left", 2), ("controllers-heap", 1)].into_iter().filter(|it| is_wanted(it.0))
-    {
+    let heaps: [(&str, usize, &[&str]); 2] =
+        [("heap-left", 2, &[OURS, INDEXED]), ("controllers-heap", 1, &[OURS, INDEXED, UNBUFFERED])];
+    for (case, threads, contenders) in heaps.into_iter().filter(|(case, ..)| is_wanted(case)) {
         let mut measured = Measured::new(case, threads, "MiB");
-        for name in [OURS, INDEXED] {
+        for name in contenders {
             measured.add(name, output_of("footprint", &[case, name])?);
         }
         of_operators.push(measured);

@@ -23,6 +23,13 @@ use std::{
     },
 };
 
+/// The stock contender with a buffer of one event. Each of its schedulers then sees few objects at a time, and keeps
+/// room for no more.
+pub const UNBUFFERED: &str = "indexed-unbuffered";
+
+/// That of the example in kube's docs.
+const USUAL_BUFFER: usize = 256;
+
 const CONTROLLERS: usize = 50;
 const APPS: usize = scaled(10_000);
 
@@ -32,10 +39,10 @@ pub fn heap_at_rest(contender: &'static str, live_bytes: fn() -> f64) -> f64 {
         let (stage, reconciles) = (Stage::with(APPS, 1), Arc::new(AtomicUsize::new(0)));
         let before = live_bytes();
         let api: Api<App> = Api::all(stage.server.client());
-        if contender == OURS {
-            start_ours(api, &reconciles)
-        } else {
-            start_stock(api, &reconciles)
+        match contender {
+            OURS => start_ours(api, &reconciles),
+            UNBUFFERED => start_stock(api, 1, &reconciles),
+            _ => start_stock(api, USUAL_BUFFER, &reconciles),
         }
         until(|| reconciles.load(Relaxed) >= CONTROLLERS * APPS).await;
         until_idle().await;
@@ -57,8 +64,8 @@ fn start_ours(api: Api<App>, reconciles: &Arc<AtomicUsize>) {
     }
 }
 
-fn start_stock(api: Api<App>, reconciles: &Arc<AtomicUsize>) {
-    let (store, writer) = reflector::store_shared(256);
+fn start_stock(api: Api<App>, buffer: usize, reconciles: &Arc<AtomicUsize>) {
+    let (store, writer) = reflector::store_shared(buffer);
     for _ in 0..CONTROLLERS {
         let reconcile = |_, reconciles| count(reconciles, controller::Action::await_change());
         let controller =
