@@ -27,7 +27,7 @@ use std::{
 /// room for no more.
 pub const UNBUFFERED: &str = "indexed-unbuffered";
 
-/// That of the example in kube's docs.
+/// That of kube's examples of shared streams.
 const USUAL_BUFFER: usize = 256;
 
 const CONTROLLERS: usize = 50;
