@@ -145,8 +145,15 @@ async fn stamp(map: Arc<ConfigMap>, reads: Reads, caches: Arc<Caches>) -> Result
     written.metadata.resource_version = None;
     api.replace(&name, &PostParams::default(), &written).await?;
 
-    reads.get(&caches.get::<ConfigMap>(), "one", "child").await?;
-    api.patch("child", &PatchParams::apply("stamp"), &Patch::Apply(labels("apply"))).await?;
+    let read_child = async || reads.get(&caches.get::<ConfigMap>(), "one", "child").await;
+    let apply_child = async || crate::apply(&api, "child", labels("apply")).await;
+    ensure!(read_child().await?.is_none());
+    apply_child().await?;
+    ensure!(read_child().await?.is_some());
+    api.delete("child", &DeleteParams::default()).await?;
+    // The cache still holds the old child, so this has a precondition on an object that is gone.
+    apply_child().await?;
+    ensure!(read_child().await?.is_some());
     api.delete("child", &DeleteParams::default()).await?;
     Ok(Action::await_change())
 }
