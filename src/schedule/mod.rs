@@ -162,6 +162,21 @@ impl<C: Cause> Scheduler<C> {
         }
     }
 
+    /// Queues each object whose last run has created something that `is_missing`, and each whose run is writing now.
+    pub fn trigger_creators(&mut self, is_missing: impl Fn(&Write) -> bool, cause: &C) {
+        let Objects { running, histories } = &self.objects;
+        let writing =
+            running.iter().filter(|(_, running)| running.run.writes.sent() > 0).map(|(object, _)| object);
+        let has_lost_one = |history: &History| {
+            history.writes.iter().flat_map(|it| it.creates_of_latest_run()).any(&is_missing)
+        };
+        let creators =
+            histories.iter().filter(|(_, history)| has_lost_one(history)).map(|(object, _)| object);
+        for object in writing.chain(creators) {
+            self.dependencies.queue.add_because(object.clone(), Priority::Low, None, Some(cause.clone()));
+        }
+    }
+
     /// The next object that is ready. Pass it to [`Self::begin`], [`Self::put_back`] or [`Self::pass_over`].
     pub fn take(&mut self) -> Option<Work<ObjectKey, C>> {
         self.queue().take()

@@ -1,6 +1,6 @@
 //! The writes of one object's runs, kept until the caches show them and their echoes have come.
 
-use super::write::{Author, Transition, Write};
+use super::write::{Author, Effect, Transition, Write};
 use crate::{
     KeyRef, ObjectKey, ResourceVersion,
     plain::{Map, SmallMap},
@@ -54,6 +54,12 @@ impl Writes {
 
     pub(super) fn latest_run_may_have_changed_something(&self) -> bool {
         self.of_latest_run().any(|noted| noted.write.may_have_changed())
+    }
+
+    pub(super) fn creates_of_latest_run(&self) -> impl Iterator<Item = &Write> {
+        self.of_latest_run()
+            .map(|noted| &*noted.write)
+            .filter(|write| matches!(write.effect, Effect::Created(_)))
     }
 
     pub(super) fn author_of(&self, change: &Transition) -> Author {

@@ -172,6 +172,8 @@ impl<K: Watchable> Cache<K> {
             let _permit = watch.questions.acquire().await;
             Some((id, watch.server.as_ref()?.current_versions(key).await?))
         });
-        join_all(listings).await.into_iter().flatten().collect()
+        // The ledger takes these for watches of every namespace, and would wait for them.
+        let excluding = self.coverage().excluding(key.namespace).into_iter().map(|id| (id, HashMap::new()));
+        join_all(listings).await.into_iter().flatten().chain(excluding).collect()
     }
 }

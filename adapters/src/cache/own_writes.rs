@@ -30,6 +30,8 @@ use tokio::time::{sleep, timeout};
 pub(crate) trait AnyCache: Send + Sync {
     fn resource(&self) -> Term;
     fn before(&self, key: &ObjectKey) -> Before;
+    /// Each counts once the cache shows it.
+    fn relists(&self) -> u64;
     /// False if it cannot tell at once.
     fn shows(&self, write: &Write) -> bool;
     /// Also ends if the cache stops.
@@ -50,6 +52,10 @@ impl<K: Watchable> AnyCache for Handle<K> {
     fn before(&self, key: &ObjectKey) -> Before {
         let (cache, held) = (self.objects.term_space(), self.held(key));
         Before { cache, held, newest: self.watches.status.counters.newest_version() }
+    }
+
+    fn relists(&self) -> u64 {
+        self.watches.status.counters.stats().relists
     }
 
     fn shows(&self, write: &Write) -> bool {

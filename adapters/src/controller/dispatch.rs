@@ -3,7 +3,7 @@
 use super::handle::ControllerHandle;
 use crate::{
     cache::{Cache, Update},
-    collection::Followed,
+    collection::{Followed, shows},
     error::Error,
     object::Watchable,
     observe::{Cause, CauseKind},
@@ -13,9 +13,11 @@ use kube_lockfree_core::{
     KeyRef, ObjectKey,
     queue::{Priority, Work},
     schedule::{Consumer, Ended, Ending, Scheduler},
+    table::TermSpace,
 };
 use std::{
-    slice,
+    collections::HashMap,
+    mem, slice,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
     time::Duration,
@@ -34,6 +36,8 @@ pub(crate) struct Dispatcher<K: Watchable> {
     new_sources: Consumer<Triggers>,
     /// Objects whose deletion may have been missed.
     to_check: Vec<ObjectKey>,
+    /// How many relists each cache had had at the last look for vanished children.
+    relists: HashMap<TermSpace, u64>,
 }
 
 impl<K: Watchable> Dispatcher<K> {
@@ -63,6 +67,7 @@ impl<K: Watchable> Dispatcher<K> {
             sources,
             new_sources,
             to_check: Vec::new(),
+            relists: HashMap::new(),
         }
     }
 
@@ -100,8 +105,7 @@ impl<K: Watchable> Dispatcher<K> {
     }
 
     fn look_for_missed_deletes(&mut self) {
-        if self.wakeups.has_missed_deletes {
-            self.wakeups.has_missed_deletes = false;
+        if mem::take(&mut self.wakeups.has_missed_deletes) {
             self.to_check = self.scheduler().objects();
         }
         if !self.to_check.is_empty() {
@@ -110,6 +114,20 @@ impl<K: Watchable> Dispatcher<K> {
             }
             if self.to_check.is_empty() {
                 self.to_check = Vec::new();
+            }
+        }
+    }
+
+    /// Wakes those who have created an object that a relist has not brought. If it was deleted during the disconnect,
+    /// no event will say so.
+    pub(super) fn look_for_vanished_children(&mut self) {
+        let earlier = mem::take(&mut self.relists);
+        for (space, input) in self.attachment.inputs.snapshot() {
+            let relists = input.cache().map_or(0, |cache| cache.relists());
+            self.relists.insert(space, relists);
+            if relists > earlier.get(&space).copied().unwrap_or(0) {
+                let cause = Cause::new(CauseKind::Recovery, input.name());
+                self.scheduler().trigger_creators(|write| !shows(&input, write), &cause);
             }
         }
     }

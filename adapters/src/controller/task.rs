@@ -229,6 +229,7 @@ impl<K: Watchable> Task<K> {
     fn tick(&mut self, now: Duration) {
         let is_idle = self.dispatcher.scheduler().running().len() + self.gate.held().len() == 0;
         self.next_tick = now + if is_idle { IDLE_TICK } else { TICK };
+        self.dispatcher.look_for_vanished_children();
         self.outlived.retain(|(object, run)| {
             let is_still_held = run.strong_count() > 0;
             self.dispatcher.forget_if_gone(object);

@@ -24,7 +24,12 @@ use std::{
     fmt,
     sync::{Arc, Mutex, PoisonError},
     task::Poll,
+    time::Duration,
 };
+use tokio::time::timeout;
+
+/// How often a read that waits for a write looks whether it must fail instead.
+const REFUSAL_CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
     /// Those of the reconcile that is being polled.
@@ -211,14 +216,19 @@ impl Reads {
         read: impl Fn() -> Answer<T>,
     ) -> Result<T, Error> {
         if !self.run.writes.is_empty() {
-            // A cache that is refused will not come to show them.
-            if failure(input.verdict(scope(namespace))).is_some()
-                && let Poll::Ready(Err(error)) = read()
-            {
-                return Err(error);
-            }
             let key = namespace.zip(name).map(|(namespace, name)| KeyRef { namespace, name });
-            self.wait_for_writes(input, namespace, key).boxed().await;
+            let mut shown = self.wait_for_writes(input, namespace, key).boxed();
+            loop {
+                // A cache that is refused, now or during the wait, will not come to show them.
+                if failure(input.verdict(scope(namespace))).is_some()
+                    && let Poll::Ready(Err(error)) = read()
+                {
+                    return Err(error);
+                }
+                if timeout(REFUSAL_CHECK_PERIOD, &mut shown).boxed().await.is_ok() {
+                    break;
+                }
+            }
         }
         loop {
             if let Poll::Ready(answer) = read() {

@@ -103,6 +103,11 @@ impl<K: Watchable> Coverage<K> {
         })
     }
 
+    /// The cluster-wide watches that bring no objects of `namespace`.
+    pub(crate) fn excluding(&self, namespace: &str) -> Vec<WatchId> {
+        self.set.read(|set| set.excluding(namespace).copied().collect())
+    }
+
     pub(crate) fn health(&self) -> Health {
         self.set.snapshot().health(&self.name)
     }

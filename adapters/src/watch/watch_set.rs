@@ -239,6 +239,13 @@ impl<K: Watchable> WatchSet<K> {
         nearby.filter(move |id| self.watches.get(*id).is_some_and(|watch| watch.covers(namespace)))
     }
 
+    /// The cluster-wide watches whose field selectors leave `namespace` out.
+    pub(super) fn excluding(&self, namespace: &str) -> impl Iterator<Item = &WatchId> {
+        self.cluster_wide
+            .iter()
+            .filter(move |id| self.watches.get(*id).is_some_and(|it| !it.covers(namespace)))
+    }
+
     /// It may yet add a watch of any namespace.
     fn awaited_follower(&self) -> Option<&WatchId> {
         self.followers.iter().find(|id| self.summary.awaited.contains(*id))

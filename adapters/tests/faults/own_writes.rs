@@ -114,6 +114,33 @@ async fn a_create_whose_answer_is_lost_is_repeated_only_if_it_did_not_happen() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_child_that_comes_and_goes_within_one_disconnect_is_made_again() {
+    let ((_owner_server, owners), (server, children)) = (cached(&["ns/a"]).await, children().await);
+    server.delete(&["ns/old"]);
+    pass(1).await;
+    lag(&server, true);
+    let api: Api<Secret> = api(&server);
+    let controller = Recorded::start(owners.controller().skip_own_writes(), move |_, reads| {
+        let (api, children) = (api.clone(), children.clone());
+        async move {
+            if reads.list(&children, &Query::all()).await?.is_empty() {
+                api.create(&Default::default(), &named("child", json!({ "cached": "yes" }))).await?;
+            }
+            DONE
+        }
+    });
+    assert_eq!(controller.after(1).await, ["a: start"]);
+    server.delete(&["ns/child"]);
+    // The second relist finds the child, and must run nothing.
+    for expected in [&["a: Secret recovered"][..], &[]] {
+        server.compact();
+        server.each_watch(Connection::reset);
+        assert_eq!(controller.after(20).await, expected);
+        assert!(server.get("ns/child").is_some());
+    }
+}
+
 type Write = fn(Api<Secret>) -> BoxFuture<'static, kube::Result<()>>;
 
 /// `NAME=STEP` for each Secret.
@@ -226,6 +253,42 @@ async fn a_write_that_no_watch_will_bring_is_not_waited_for() {
             assert_eq!(read_after(write, is_in_next_run).await, ("held= old=".into(), 0), "case {case}");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_in_a_namespace_that_the_watch_leaves_out_holds_nothing_up() {
+    let ((_owner_server, owners), server) = (cached(&["ns/a"]).await, FakeServer::default());
+    let elsewhere = Config::default().fields("metadata.namespace!=ns");
+    let children: Cache<Secret> = Cache::watch(Api::all(server.client()), elsewhere);
+    let api: Api<Secret> = api(&server);
+    let controller = Recorded::start(owners.controller().owns(&children), move |_, _| {
+        let api = api.clone();
+        async move {
+            api.create(&Default::default(), &generated("a")).await?;
+            Ok(Action::requeue(Duration::from_secs(10)))
+        }
+    });
+    assert_eq!(controller.after(15).await, ["a: start", "a: requeue"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_waits_for_a_write_fails_once_its_cache_is_refused() {
+    let ((_owner_server, owners), server) = (cached(&["ns/a"]).await, FakeServer::default());
+    server.answer(|it| if it.verb == Verb::Write { Answer::Serve } else { Answer::Status(403).after(5) });
+    let children: Cache<Secret> = Cache::watch(Api::all(server.client()), Config::default());
+    let (api, outcomes): (Api<Secret>, Arc<Mutex<Vec<Option<ErrorKind>>>>) = (api(&server), Arc::default());
+    let noted = Arc::clone(&outcomes);
+    let _controller = Recorded::start(owners.controller(), move |_, reads| {
+        let (api, children, outcomes) = (api.clone(), children.clone(), Arc::clone(&noted));
+        async move {
+            api.create(&Default::default(), &generated("a")).await?;
+            let outcome = reads.list(&children, &Query::all()).await;
+            outcomes.lock().unwrap().push(outcome.err().map(|error| error.kind()));
+            DONE
+        }
+    });
+    pass(7).await;
+    assert_eq!(*outcomes.lock().unwrap(), [Some(ErrorKind::Forbidden)]);
 }
 
 #[tokio::test(start_paused = true)]
