@@ -96,17 +96,19 @@ fn main() -> Result<()> {
     let is_wanted =
         |case: &str| only.is_empty() || only.iter().any(|prefix| case.starts_with(prefix.as_str()));
 
+    let is_played = |case: &str| is_wanted("playback") || is_wanted(case);
     let mut of_operators =
-        scenarios::ALL.iter().filter(|it| is_wanted(it.name)).map(play).collect::<Result<Vec<_>>>()?;
+        scenarios::ALL.iter().filter(|it| is_played(it.name)).map(play).collect::<Result<Vec<_>>>()?;
     let heaps: [(&str, usize, &[&str]); 2] =
         [("heap-left", 2, &[OURS, INDEXED]), ("controllers-heap", 1, &[OURS, INDEXED, UNBUFFERED])];
-    for (case, threads, contenders) in heaps.into_iter().filter(|(case, ..)| is_wanted(case)) {
+    for (case, threads, contenders) in heaps.into_iter().filter(|(case, ..)| is_played(case)) {
         let mut measured = Measured::new(case, threads, "MiB");
         for name in contenders {
             measured.add(name, output_of("footprint", &[case, name])?);
         }
         of_operators.push(measured);
     }
+    let played_back = of_operators.len();
     let [needs_apps, needs_pods] =
         [is_wanted("relist-cpu") || is_wanted("steady-rss"), is_wanted("pods-relist-cpu")];
     if (needs_apps || needs_pods) && !testbed::ControlPlane::is_available() {
@@ -180,8 +182,11 @@ fn main() -> Result<()> {
             &Vec::from_iter(&ratios),
         )?;
     }
+    if is_wanted("playback") {
+        let title = "An operator, against stock kube-runtime";
+        draw(&plots.join("operator.svg"), title, &of_operators[..played_back])?;
+    }
     if only.is_empty() {
-        draw(&plots.join("operator.svg"), "An operator, against stock kube-runtime", &of_operators)?;
         draw(&plots.join("best-peers.svg"), "The data structures, against the best peer", &of_structures)?;
     }
     Ok(())
