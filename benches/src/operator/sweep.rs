@@ -111,6 +111,8 @@ async fn events_beside_waiters(count: usize) -> f64 {
         let (cache, written) = (cache.clone(), decoded(number, u32::MAX.into()));
         tokio::spawn(async move { cache.wait_for_write(&written, Duration::MAX).await });
     }
+    // Each waiter is filed twice in its first 250 ms, which is no cost of the events.
+    tokio::time::sleep(Duration::from_millis(600)).await;
     let edits = Vec::from_iter((1..=EVENTS as u64).map(|version| Event::Apply(decoded(0, version))));
     cpu_of(async {
         edits.into_iter().for_each(send);
