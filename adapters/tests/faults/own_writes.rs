@@ -276,7 +276,8 @@ async fn a_read_that_waits_for_a_write_fails_once_its_cache_is_refused() {
     let ((_owner_server, owners), server) = (cached(&["ns/a"]).await, FakeServer::default());
     server.answer(|it| if it.verb == Verb::Write { Answer::Serve } else { Answer::Status(403).after(5) });
     let children: Cache<Secret> = Cache::watch(Api::all(server.client()), Config::default());
-    let (api, outcomes): (Api<Secret>, Arc<Mutex<Vec<Option<ErrorKind>>>>) = (api(&server), Arc::default());
+    let api: Api<Secret> = api(&server);
+    let outcomes: Arc<Mutex<Vec<Option<ErrorKind>>>> = Arc::default();
     let noted = Arc::clone(&outcomes);
     let _controller = Recorded::start(owners.controller(), move |_, reads| {
         let (api, children, outcomes) = (api.clone(), children.clone(), Arc::clone(&noted));
