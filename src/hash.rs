@@ -2,10 +2,7 @@
 
 // Not `fast`: under one seed in a few hundred, it gives a leaf's integer keys the same few tags.
 use foldhash::quality::{FoldHasher, RandomState};
-use std::{
-    fmt,
-    hash::{BuildHasher, Hasher},
-};
+use std::hash::{BuildHasher, Hasher};
 
 /// A fast hasher with a random seed for each collection.
 ///
@@ -23,11 +20,7 @@ impl BuildHasher for DefaultHashBuilder {
     }
 }
 
-impl fmt::Debug for DefaultHashBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DefaultHashBuilder").finish_non_exhaustive()
-    }
-}
+opaque_debug!(DefaultHashBuilder);
 
 /// The hasher that [`DefaultHashBuilder`] builds.
 #[derive(Clone)]
@@ -58,11 +51,7 @@ impl Hasher for DefaultHasher {
     }
 }
 
-impl fmt::Debug for DefaultHasher {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DefaultHasher").finish_non_exhaustive()
-    }
-}
+opaque_debug!(DefaultHasher);
 
 #[cfg(test)]
 mod tests {

@@ -2,6 +2,7 @@
 
 use crate::Equivalent;
 use std::{
+    any::{Any, TypeId},
     cmp::Ordering,
     fmt,
     hash::{Hash, Hasher},
@@ -25,7 +26,6 @@ impl<'a> KeyRef<'a> {
     }
 
     /// Where to look when this key misses, in case the kind is cluster-scoped.
-    #[doc(hidden)]
     #[inline]
     #[must_use]
     pub fn without_namespace(self) -> Option<Self> {
@@ -33,7 +33,6 @@ impl<'a> KeyRef<'a> {
     }
 
     /// This key, and then [the one without a namespace](Self::without_namespace).
-    #[doc(hidden)]
     pub fn candidates(self) -> impl Iterator<Item = Self> {
         [self].into_iter().chain(self.without_namespace())
     }
@@ -60,7 +59,9 @@ impl fmt::Display for KeyRef<'_> {
 
 /// An object's namespace and name, cheap to clone. It sorts by namespace first, and displays as `NAMESPACE/NAME`.
 // One thin pointer, as every table and index holds one for each object.
-#[derive(Clone, Eq)]
+#[derive(Clone, derive_more::Debug, derive_more::Display, Eq)]
+#[display("{}", self.as_key_ref())]
+#[debug("{self}")]
 pub struct ObjectKey(ThinArc<NamespaceLen, u8>);
 
 type NamespaceLen = usize;
@@ -84,6 +85,25 @@ impl ObjectKey {
     fn bytes(&self) -> (&[u8], &[u8]) {
         self.0.slice.split_at(self.0.header.header)
     }
+}
+
+/// `key`, if it is an object's. Any other key may come from an object's contents, and so is never shown.
+pub(crate) fn object_named_by(key: &impl Any) -> Option<&ObjectKey> {
+    (key as &dyn Any).downcast_ref()
+}
+
+/// Empty unless `key` is that of a namespaced object.
+pub(crate) fn namespace_of(key: &impl Any) -> &str {
+    object_named_by(key).map_or("", |key| key.as_key_ref().namespace)
+}
+
+/// Calls `work` with the namespace of a borrowed key. Only an [`ObjectKey`] has one, and only that is cloned.
+pub(crate) fn with_namespace_of<Q: ToOwned<Owned: Any> + ?Sized, R>(
+    key: &Q,
+    work: impl FnOnce(&str) -> R,
+) -> R {
+    let owned = (TypeId::of::<Q::Owned>() == TypeId::of::<ObjectKey>()).then(|| key.to_owned());
+    work(owned.as_ref().map_or("", namespace_of))
 }
 
 impl From<KeyRef<'_>> for ObjectKey {
@@ -127,17 +147,5 @@ impl Equivalent<ObjectKey> for KeyRef<'_> {
     #[inline]
     fn equivalent(&self, key: &ObjectKey) -> bool {
         self.bytes() == key.bytes()
-    }
-}
-
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.as_key_ref(), f)
-    }
-}
-
-impl fmt::Debug for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

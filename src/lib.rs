@@ -7,12 +7,16 @@
 //! | --- | --- |
 //! | share a map or set, and iterate it while it changes | [`SnapshotMap`], [`SnapshotSet`] |
 //! | look rows up by secondary indexes too | [`table::Table`] |
+//! | keep a function of other tables current | [`Derived`] |
 //! | run again whoever read a row or query that has changed | [`dependency::Dependencies`] |
 //! | hand out work, once for each key, with delays and priorities | [`queue::Queue`] |
 //! | know who refers to what, from either side | [`RefIndex`] |
 //! | drop repeated and late watch events | [`ResourceVersionMap`] |
 //! | change several collections in one step, and publish the changes | [`Feed`] |
 //! | pass around streams that are safe to log | [`EventSource`] |
+//!
+//! The modules [`ledger`], [`coverage`], [`demand`], [`schedule`] and [`controller`] are what `kube-lockfree` builds its
+//! caches and controllers from. An operator has no need of them.
 //!
 //! # Trade-offs
 //!
@@ -37,15 +41,23 @@
 //! and leaves no write to a shared structure half done. Writes allocate, so they are as lock-free as the global allocator,
 //! and they call the wakers of sleeping subscribers, which are the async runtime's code.
 
-#[doc(hidden)]
+#[macro_use]
+mod debug;
+
+mod cause;
+pub mod collection;
+pub mod controller;
+pub mod coverage;
 pub mod demand;
 pub mod dependency;
-#[doc(hidden)]
-pub mod derivation;
+pub mod derived;
+mod error;
 mod feed;
+mod graph;
 mod hash;
+mod health;
 mod key;
-#[doc(hidden)]
+mod latch;
 pub mod ledger;
 mod map;
 mod mpsc;
@@ -56,19 +68,22 @@ mod primitives;
 pub mod queue;
 mod ref_index;
 mod root;
-#[doc(hidden)]
+pub mod runtime;
 pub mod schedule;
 mod set;
 pub mod source;
-mod stack;
 pub mod table;
 mod take_cell;
 mod trie;
 mod version;
 
+pub use cause::{Cause, CauseKind, Causes};
 pub use equivalent::Equivalent;
+pub use error::{Error, ErrorKind};
 pub use feed::{Feed, FeedEvent, Subscription};
+pub use graph::{DependencyGraph, GraphInput, GraphView};
 pub use hash::{DefaultHashBuilder, DefaultHasher};
+pub use health::Health;
 pub use key::{KeyRef, ObjectKey};
 pub use map::{Batch, Change, MapSnapshot, SnapshotMap};
 pub use ref_index::{RefBatch, RefIndex, RefSnapshot};
@@ -76,6 +91,17 @@ pub use set::{SetChange, SetSnapshot, SnapshotSet};
 #[doc(inline)]
 pub use source::EventSource;
 pub use version::{Observation, Relist, ResourceVersion, ResourceVersionMap, Scope, Vanished, VersionKey};
+#[doc(no_inline)]
+pub use {
+    collection::{Collection, RowKey},
+    controller::{ControllerHandle, Reads, Source},
+    coverage::WatchId,
+    derived::{DerivedEvent, Inputs},
+    table::{Index, Query, SelectorIndex},
+};
+
+/// A [derived collection](derived::Derived) that has a thread of its own.
+pub type Derived<K, V> = derived::Derived<K, V, runtime::Threads>;
 
 /// The iterators over snapshots.
 pub mod iter {

@@ -27,8 +27,9 @@ use crate::{
     root::order_across_roots,
     take_cell::TakeCell,
 };
+use derive_where::derive_where;
 use std::{
-    array, fmt,
+    array,
     sync::{
         Arc,
         atomic::Ordering::{AcqRel, Acquire, Relaxed},
@@ -66,6 +67,7 @@ struct Shared<T> {
 }
 
 /// The end that any thread pushes to.
+#[derive_where(Clone)]
 pub struct Producer<T>(Arc<Shared<T>>);
 
 impl<T> Producer<T> {
@@ -117,7 +119,6 @@ pub struct Consumer<T> {
 
 impl<T> Consumer<T> {
     /// A new handle to push with.
-    #[must_use]
     pub fn producer(&self) -> Producer<T> {
         Producer(Arc::clone(&self.shared))
     }
@@ -185,20 +186,6 @@ impl<T> Drop for Consumer<T> {
     }
 }
 
-impl<T> Clone for Producer<T> {
-    fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-}
+opaque_debug!(Producer<T>);
 
-impl<T> fmt::Debug for Producer<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Producer").finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Debug for Consumer<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Consumer<T>);

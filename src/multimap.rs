@@ -4,6 +4,7 @@ use crate::{
     Equivalent,
     trie::{Editor, Route, Trie, prefetch_key},
 };
+use derive_where::derive_where;
 use std::hash::{BuildHasher, Hash};
 
 /// Inline in its leaf, which spares each lookup a cache miss.
@@ -31,6 +32,7 @@ pub(crate) struct Link<'a, K, V> {
 /// The edits of one group, by the routes of their values.
 type Links<'a, K, V> = [(Route, &'a Link<'a, K, V>)];
 
+#[derive_where(Clone, Default)]
 pub(crate) struct MultiMap<K, V>(pub(super) Trie<Group<K, V>>);
 
 impl<K: Hash + Eq + Clone, V: Hash + Eq + Clone> MultiMap<K, V> {
@@ -112,11 +114,5 @@ impl<K: Hash + Eq + Clone, V: Hash + Eq + Clone> MultiMap<K, V> {
             (None, Some(new)) => self.0.add(hash, new, &|group| hasher.hash_one(&group.key)),
             (None, None) => {}
         }
-    }
-}
-
-impl<K, V> Clone for MultiMap<K, V> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }

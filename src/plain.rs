@@ -1,6 +1,7 @@
 //! Hash tables for state that has a single owner, and so needs no snapshots.
 
 use crate::{DefaultHashBuilder, Equivalent};
+use derive_where::derive_where;
 use smallvec::SmallVec;
 use std::{hash::Hash, mem};
 
@@ -133,6 +134,7 @@ impl<K, V> Default for SmallMap<K, V> {
 }
 
 /// Each key's non-empty set of values.
+#[derive_where(Default)]
 pub(crate) struct Groups<K, V>(Map<K, SmallMap<V>>);
 
 impl<K: Hash + Eq, V: Hash + Eq> Groups<K, V> {
@@ -163,11 +165,5 @@ impl<K: Hash + Eq, V: Hash + Eq> Groups<K, V> {
             self.0.remove(key);
             self.0.trim();
         }
-    }
-}
-
-impl<K, V> Default for Groups<K, V> {
-    fn default() -> Self {
-        Self(Map::default())
     }
 }

@@ -50,7 +50,7 @@ fn endpoints_of(
     let namespace = service.metadata.namespace.as_deref().unwrap_or_default();
     let selected = Query::all().in_namespace(namespace).matching(Selector::from_iter(labels));
     let are_all_ready = spec.publish_not_ready_addresses == Some(true);
-    let endpoints = inputs.list_parts(pods, &selected, endpoint_of)?.into_iter().flatten();
+    let endpoints = inputs.list(&pods.part(endpoint_of), &selected)?.into_iter().flatten();
     Ok(Some(endpoints.map(|it| Endpoint { ready: it.ready || are_all_ready, ..it }).collect()))
 }
 

@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, PodSpec, Secret};
 use kube::api::{ObjectMeta, PartialObjectMeta, Patch};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
-use kube_lockfree::{Action, Cache, ChangeFilter, Reads, Watchable, strip_managed_fields, track_writes};
+use kube_lockfree::{Action, Cache, ChangeFilter, Reads, Watchable, track_writes};
 use serde_json::json;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -96,7 +96,7 @@ async fn main() -> Result<()> {
     tracing_subscriber::fmt().with_env_filter("kube_lockfree=info").with_writer(std::io::stderr).init();
     let client = Client::try_default().await?;
     let deployments: Cache<Deployment> = Cache::builder()
-        .transform(strip_managed_fields)
+        .strip_apply_metadata()
         .watch(Api::all(client.clone()), Config::default().labels(OPT_IN))
         .build();
     let (secrets, config_maps) = (watch_versions(&client), watch_versions(&client));

@@ -2,45 +2,27 @@
 
 use crate::{
     cache::{Cache, CacheBuilder},
-    error::{Error, ErrorKind},
     object::{Watchable, scope_of},
-    observe::Health,
     on_demand::{OnDemandBuilder, OnDemandCache},
     writes::track_writes,
 };
-use futures::{FutureExt, future::BoxFuture, future::try_join_all};
+use futures::future::try_join_all;
 use kube::Client;
-use kube_lockfree_core::SnapshotMap;
+use kube_lockfree_core::{Collection, Error, ErrorKind, Health, SnapshotMap, Source, collection::Node};
 use std::{
     any::{Any, TypeId},
-    fmt,
     sync::{Arc, LazyLock},
 };
 use tokio::runtime::Handle;
 
 /// A cache of any kind.
 pub(crate) trait Member: Any + Send + Sync {
-    fn health(&self) -> Health;
-    fn ready(&self) -> BoxFuture<'_, Result<(), Error>>;
+    fn node(&self) -> Arc<Node>;
 }
 
-impl<K: Watchable> Member for Cache<K> {
-    fn health(&self) -> Health {
-        self.controllers().health_beside(self.health())
-    }
-
-    fn ready(&self) -> BoxFuture<'_, Result<(), Error>> {
-        self.ready().boxed()
-    }
-}
-
-impl<K: Watchable> Member for OnDemandCache<K> {
-    fn health(&self) -> Health {
-        Member::health(self.metadata())
-    }
-
-    fn ready(&self) -> BoxFuture<'_, Result<(), Error>> {
-        self.ready().boxed()
+impl<S: Source + 'static> Member for S {
+    fn node(&self) -> Arc<Node> {
+        self.collection().as_collection().node()
     }
 }
 
@@ -75,7 +57,8 @@ fn key<K: Watchable, M: Member>(dyntype: &K::DynamicType) -> Key {
 ///     Ok(caches)
 /// }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Caches({} kinds)", self.0.members.len())]
 pub struct Caches(Arc<Set>);
 
 struct Set {
@@ -146,7 +129,7 @@ impl Caches {
     /// # Errors
     /// [`ErrorKind::AlreadyInSet`] if the kind has been configured or asked for. Its cache stays as it is.
     pub fn configure<K: Watchable>(&self, builder: CacheBuilder<K>) -> Result<(), Error> {
-        let (dyntype, builder) = (builder.dyntype().clone(), builder.or_watch_all(self.server()));
+        let (dyntype, builder) = (builder.dyntype.clone(), builder.or_watch_all(self.server()));
         self.add::<K, _>(&dyntype, || builder.build())
     }
 
@@ -155,17 +138,16 @@ impl Caches {
     /// # Errors
     /// As for [`Caches::configure`].
     pub fn configure_on_demand<K: Watchable>(&self, builder: OnDemandBuilder<K>) -> Result<(), Error> {
-        let (dyntype, builder) = (builder.metadata.dyntype().clone(), builder.or_watch_all(self.server()));
+        let (dyntype, builder) = (builder.dyntype.clone(), builder.or_watch_all(self.server()));
         self.add::<K, _>(&dyntype, || builder.build())
     }
 
-    /// The [worst](Health#impl-FromIterator<Health>-for-Health) health of the caches that have started, and of the
-    /// controllers that run on them. Answer `/readyz` by its [`is_ready`](Health::is_ready), and `/livez` by its
+    /// The [worst](Health#impl-FromIterator<Health>-for-Health) health of the caches that have started, of the
+    /// derived collections and controllers that run on them, and of all that those read. Answer `/readyz` by its [`is_ready`](Health::is_ready), and `/livez` by its
     /// [`is_live`](Health::is_live).
     #[must_use]
     pub fn health(&self) -> Health {
-        let members = self.0.members.snapshot();
-        members.values().filter_map(|slot| LazyLock::get(slot)).map(|cache| cache.health()).collect()
+        Node::health_around(self.started())
     }
 
     /// Waits until each cache that has started so far is [ready](Cache::ready).
@@ -173,9 +155,12 @@ impl Caches {
     /// # Errors
     /// [`ErrorKind::Stopped`] if one has stopped.
     pub async fn ready(&self) -> Result<(), Error> {
-        let members = self.0.members.snapshot();
-        let waits = Vec::from_iter(members.values().filter_map(|slot| Some(LazyLock::get(slot)?.ready())));
-        try_join_all(waits).await.map(drop)
+        let caches = self.started();
+        try_join_all(Vec::from_iter(caches.iter().map(|cache| cache.ready()))).await.map(drop)
+    }
+
+    fn started(&self) -> Vec<Arc<Node>> {
+        self.0.members.snapshot().values().filter_map(|slot| Some(LazyLock::get(slot)?.node())).collect()
     }
 
     fn server(&self) -> Option<Client> {
@@ -212,11 +197,5 @@ impl Caches {
             }
             _ => Ok(()),
         }
-    }
-}
-
-impl fmt::Debug for Caches {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Caches").field("kinds", &self.0.members.len()).finish_non_exhaustive()
     }
 }

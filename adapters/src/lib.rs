@@ -16,7 +16,7 @@
 //! | see why something was reconciled, and who reads what | [`Reads::causes`], [`ControllerHandle::graph`] |
 //! | test a reconciler with no cluster | [`testing`] |
 //!
-//! Everything in `kube-lockfree-core` is re-exported here.
+//! All of `kube-lockfree-core` is re-exported here, but for the modules that caches and controllers are built from.
 //!
 //! # Features
 //!
@@ -25,41 +25,56 @@
 
 mod cache;
 mod caches;
-mod collection;
 mod controller;
-mod derived;
 mod error;
 mod object;
 mod observe;
 mod on_demand;
-mod pace;
 #[cfg(feature = "packed")]
 mod packed;
 mod query;
-mod reads;
 mod redact;
+mod runtime;
 mod storeless;
 pub mod testing;
 mod watch;
 mod writes;
 
-pub use cache::{
-    Cache, CacheBuilder, CacheEvent, ChangeFilter, Snapshot, SnapshotIntoIter, SnapshotIter,
-    strip_managed_fields,
-};
+pub use cache::{Cache, CacheBuilder, CacheEvent, ChangeFilter, Snapshot, SnapshotIntoIter, SnapshotIter};
 pub use caches::Caches;
-pub use collection::{Collection, RowKey, Rows};
-pub use controller::{Action, Controller, ControllerBuilder, ControllerHandle, ReconcileError, finalizer};
-pub use derived::{Derived, DerivedEvent, Inputs};
-pub use error::{Error, ErrorKind};
-pub use kube_lockfree_core::*;
+pub use controller::{Action, Controller, ControllerBuilder, ReconcileError, finalizer};
+pub use kube_lockfree_core::{
+    Batch, Cause, CauseKind, Causes, Change, Collection, ControllerHandle, DefaultHashBuilder, DefaultHasher,
+    DependencyGraph, DerivedEvent, Equivalent, Error, ErrorKind, EventSource, Feed, FeedEvent, GraphInput,
+    GraphView, Health, Index, Inputs, KeyRef, MapSnapshot, ObjectKey, Observation, Query, Reads, RefBatch,
+    RefIndex, RefSnapshot, Relist, ResourceVersion, ResourceVersionMap, RowKey, Scope, SelectorIndex,
+    SetChange, SetSnapshot, SnapshotMap, SnapshotSet, Source, Subscription, Vanished, VersionKey, WatchId,
+    collection, dependency, derived, iter, queue, source, table,
+};
 pub use object::{Watchable, restore_kind};
-pub use observe::{Cause, CauseKind, Causes, DependencyGraph, GraphInput, Health, Stats};
-pub use on_demand::{OnDemandBuilder, OnDemandCache};
+pub use observe::Stats;
+pub use on_demand::{OnDemand, OnDemandBuilder, OnDemandCache};
 #[cfg(feature = "packed")]
 pub use packed::Packed;
-pub use query::{Index, Query, SelectorIndex};
-pub use reads::Reads;
+pub use query::Kube;
+pub use runtime::Tokio;
 pub use storeless::{DynamicWatches, News, Sighting, deduplicate};
-pub use watch::WatchId;
 pub use writes::track_writes;
+
+/// A [derived collection](derived::Derived) that runs on Tokio.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{Pod, Service};
+/// # use kube::core::Selector;
+/// use kube_lockfree::{Cache, Derived, ObjectKey, Query};
+///
+/// fn addresses(services: &Cache<Service>, pods: Cache<Pod>) -> Derived<ObjectKey, Vec<String>> {
+///     Derived::map("addresses", services, move |inputs, key, service| {
+///         let Some(labels) = service.spec.as_ref().and_then(|spec| spec.selector.clone()) else { return Ok(None) };
+///         let query = Query::all().in_namespace(key.as_key_ref().namespace).matching(Selector::from_iter(labels));
+///         let ips = inputs.list(&pods.part(|pod| pod.status.as_ref()?.pod_ip.clone()), &query)?;
+///         Ok(Some(Vec::from_iter(ips.into_iter().flatten())))
+///     })
+/// }
+/// ```
+pub type Derived<K, V> = derived::Derived<K, V, Tokio>;

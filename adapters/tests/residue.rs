@@ -111,7 +111,7 @@ async fn a_secret_is_in_memory_only_while_it_exists_and_is_wanted() {
     let cache: OnDemandCache<Secret> = OnDemandCache::watch(Api::all(server.client()), Config::default());
     let mut tracker = TestTracker::new(cache.metadata().controller()).await.unwrap();
     let reads = tracker.reads(&cache.metadata().get("ns", "listed").unwrap());
-    assert!(reads.get_on_demand(&cache, "ns", "read").await.unwrap().is_some());
+    assert!(reads.get(&cache, "ns", "read").await.unwrap().is_some());
     server.put("ns/watched", secret(unread));
     ["ns/listed", "ns/watched", "ns/read"].iter().for_each(|path| forget_contents(&server, path));
     clear_all_else(&server).await;

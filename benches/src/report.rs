@@ -38,7 +38,7 @@ const TARGETS: [(&str, usize, &str, f64); 36] = [
     ("cache-get", 2, "kube-store", 2.0),
     ("cache-write-tail", 2, "kube-store", 100.0),
     ("derive-cpu", 2, "recompute", 100.0),
-    ("derive-cpu", 2, "by-hand", 0.5),
+    ("derive-cpu", 2, "by-hand-store", 0.5),
     ("derive-large-cpu", 2, "a-tenth", 0.5),
     ("derive-read", 2, "by-hand", 2.0),
 ];

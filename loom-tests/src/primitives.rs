@@ -39,6 +39,20 @@ impl AtomicU64 {
         self.value.fetch_add(value, order)
     }
 
+    pub(crate) fn fetch_sub(&self, value: u64, order: Ordering) -> u64 {
+        self.value.fetch_sub(value, order)
+    }
+
+    pub(crate) fn fetch_update(
+        &self,
+        won: Ordering,
+        lost: Ordering,
+        update: impl FnMut(u64) -> Option<u64>,
+    ) -> Result<u64, u64> {
+        self.loads.store(true, Ordering::Relaxed);
+        self.value.fetch_update(won, lost, update)
+    }
+
     pub(crate) fn fetch_or(&self, value: u64, order: Ordering) -> u64 {
         self.loads.store(true, Ordering::Relaxed);
         self.value.fetch_or(value, order)

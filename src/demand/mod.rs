@@ -1,12 +1,11 @@
-//! Which objects to fetch and to hold, where a watch shows only their identities. It serves `kube-lockfree` alone,
-//! and may change in any release.
+//! Which objects to fetch and to hold, where a watch shows only their identities.
 //!
-//! A [`Demand`] has one owner, and does no I/O: its [`Host`] does. Readers on any thread look at its [`Shelf`].
+//! A [`Demand`] has one owner, and does no I/O: its [`Host`] does. Readers on any thread look at its [`FetchedObjects`].
 //!
 //! # A read
 //!
 //! 1. The reader depends on the object's *watched* state, and reads that.
-//! 2. If the shelf has an object for that very state, under a live lease, it takes both. Otherwise it
+//! 2. If `FetchedObjects` has an object for that very state, under a live lease, it takes both. Otherwise it
 //!    [asks](Demand::ask), and is given an outcome and a lease.
 //! 3. It [keeps](crate::dependency::Reads::keep) the lease. If that is void, it asks again.
 //!
@@ -16,27 +15,27 @@
 //! - An outcome changes in one of two ways, and each wakes its readers: the watched state changes, or the lease is
 //!   voided.
 //! - While a lease lives, an outcome that the watch does not vouch for is asked for again: a failure, an object
-//!   that is ahead of the watch, and one that a relist has put in doubt.
+//!   that is ahead of the watch, and one that a relist may have outdated.
 //! - A key has at most one request under way, and nothing is kept for a key that the watch does not show.
 
-mod schedule;
-mod shelf;
+mod fetched;
 mod slot;
 
-pub use shelf::Shelf;
+pub use fetched::FetchedObjects;
 
 use crate::{
+    Error,
     dependency::Lease,
     ledger::{Held, Identity, ObjectKey},
     plain::{Map, Trim},
+    queue::{Priority, Queue},
     table::Term,
 };
-use schedule::Schedule;
 use slot::Slot;
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 /// What a reader is given: `None` if the watch no longer shows the object.
-pub type Reply<H> = Option<(Result<<H as Host>::Object, <H as Host>::Error>, Lease)>;
+pub type Reply<H> = Option<(Result<<H as Host>::Object, Error>, Lease)>;
 
 /// The watch, the server, the clock and the readers.
 pub trait Host: Sized {
@@ -44,8 +43,6 @@ pub trait Host: Sized {
     type Watched: Held + Send + Sync + 'static;
     /// A handle to a whole object.
     type Object: Clone + Send + Sync + 'static;
-    /// Why there is none.
-    type Error: Clone + Send + Sync + 'static;
     /// A reader that has asked.
     type Waiter;
 
@@ -58,9 +55,9 @@ pub trait Host: Sized {
     /// Abandons a request, unless its result is being passed on. Afterwards it must not be.
     fn cancel(&mut self, key: &ObjectKey);
     /// The error for a server that keeps answering with an older state than the watched one.
-    fn outdated(&self, key: &ObjectKey) -> Self::Error;
+    fn outdated(&self, key: &ObjectKey) -> Error;
     /// Hears of each error that readers will get, or that kept a held object from being checked.
-    fn report(&mut self, error: &Self::Error);
+    fn report(&mut self, error: &Error);
     /// A new lease, whose release leads to a [`Demand::review`] of `key`.
     fn lease(&self, key: &ObjectKey) -> Lease;
     /// Has the readers of a voided lease woken.
@@ -75,33 +72,46 @@ pub trait Host: Sized {
 #[expect(missing_debug_implementations, reason = "it holds an object")]
 pub enum Answer<'a, H: Host> {
     /// The server has this state, which may not decode.
-    Found(Identity<'a>, Result<H::Object, H::Error>),
+    Found(Identity<'a>, Result<H::Object, Error>),
     /// The server says that there is no such object. Only the watch is trusted to know that.
-    Missing(H::Error),
+    Missing(Error),
     /// The request failed.
-    Failed(H::Error),
+    Failed(Error),
 }
 
 /// Shares requests among readers, bounds them, and holds their results for as long as they are read.
 pub struct Demand<H: Host> {
     /// What it works through.
     pub host: H,
-    shelf: Arc<Shelf<H>>,
+    fetched: Arc<FetchedObjects<H>>,
     slots: Map<ObjectKey, Slot<H>>,
-    schedule: Schedule,
+    /// The keys whose requests wait for their turn.
+    requests: Queue<ObjectKey>,
+    /// How many more requests may be under way.
+    room: usize,
+    /// Each key that has a deadline, delayed until then.
+    deadlines: Queue<ObjectKey>,
     grace: Duration,
 }
 
 impl<H: Host> Demand<H> {
     /// At most `most_requests` are under way at once. An object that nobody reads stays for `grace`.
     pub fn new(host: H, most_requests: usize, grace: Duration) -> Self {
-        let (shelf, schedule) = (Arc::new(Shelf::new()), Schedule::new(most_requests));
-        Self { host, shelf, slots: Map::default(), schedule, grace }
+        let (requests, deadlines) = (Queue::new(), Queue::new());
+        Self {
+            host,
+            fetched: Arc::default(),
+            slots: Map::default(),
+            requests,
+            room: most_requests,
+            deadlines,
+            grace,
+        }
     }
 
     /// What readers look at before they ask.
-    pub fn shelf(&self) -> &Arc<Shelf<H>> {
-        &self.shelf
+    pub fn fetched(&self) -> &Arc<FetchedObjects<H>> {
+        &self.fetched
     }
 
     /// Every key that something is held or wanted for.
@@ -126,8 +136,8 @@ impl<H: Host> Demand<H> {
 
     /// Has a held object checked against the server. One version can stand for other contents after a relist, and
     /// the watch does not see those.
-    pub fn doubt(&mut self, key: &ObjectKey) {
-        self.edit(key, |slot, _| slot.is_doubted = true);
+    pub fn recheck(&mut self, key: &ObjectKey) {
+        self.edit(key, |slot, _| slot.needs_recheck = true);
     }
 
     /// Takes the result of the request for `key`.
@@ -137,17 +147,20 @@ impl<H: Host> Demand<H> {
 
     /// When [`Self::on_time`] has something to do next.
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.schedule.next_deadline()
+        if self.deadlines.depth() > 0 { Some(Duration::ZERO) } else { self.deadlines.next_deadline() }
     }
 
     /// Deals with one deadline that has passed, and says whether there was one.
     pub fn on_time(&mut self) -> bool {
-        self.schedule.due(self.host.now()).inspect(|key| self.review(key)).is_some()
+        self.deadlines.advance(self.host.now());
+        self.deadlines.take_done().inspect(|key| self.review(key)).is_some()
     }
 
     fn edit(&mut self, key: &ObjectKey, edit: impl FnOnce(&mut Slot<H>, &mut H)) {
         self.settle(key, edit);
-        while let Some(key) = self.schedule.next_request() {
+        while self.room > 0
+            && let Some(key) = self.requests.take_done()
+        {
             self.settle(&key, |slot, host| slot.send(&key, host));
         }
     }
@@ -164,10 +177,18 @@ impl<H: Host> Demand<H> {
         if !is_kept {
             slot.close(key, &mut self.host);
         }
-        self.shelf.show(key, slot.shown());
-        self.schedule.count_request(had_a_request, slot.has_a_request());
-        let (deadline, urgency) = (slot.deadline(), slot.urgency());
-        self.schedule.place(key, &mut slot.place, deadline, urgency);
+        self.fetched.show(key, slot.shown());
+        self.room = self.room + usize::from(had_a_request) - usize::from(slot.has_a_request());
+        match slot.priority() {
+            Some(priority) => self.requests.add(key.clone(), priority),
+            None => self.requests.forget(key),
+        }
+        self.deadlines.forget(key);
+        if let Some(deadline) = slot.deadline() {
+            let now = self.host.now();
+            self.deadlines.advance(now);
+            self.deadlines.add_after(key.clone(), Priority::Normal, deadline.saturating_sub(now));
+        }
         if !is_kept {
             self.slots.remove(key);
             self.slots.trim();
@@ -176,14 +197,10 @@ impl<H: Host> Demand<H> {
 }
 
 impl<H: Host> Drop for Demand<H> {
-    /// A reader may hold on to the shelf, which nothing would keep current.
+    /// A reader may hold on to what was fetched, which nothing would keep current.
     fn drop(&mut self) {
-        self.shelf.clear();
+        self.fetched.clear();
     }
 }
 
-impl<H: Host> fmt::Debug for Demand<H> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Demand").field("keys", &self.slots.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Demand<H: Host>, keys: |it| it.slots.len());

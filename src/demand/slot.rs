@@ -8,14 +8,12 @@
 //! | behind it otherwise, or missing | asked for again a few times, and then a failure |
 //! | a failure | given to readers unless an object is held, and asked for again |
 
-use super::{
-    Answer, Host,
-    schedule::{Place, Urgency},
-    shelf::Row,
-};
+use super::{Answer, Host, fetched::Row};
 use crate::{
+    Error,
     dependency::{Lease, WeakLease},
     ledger::{Held, Identity, ObjectKey},
+    queue::Priority,
 };
 use std::{cmp::Ordering, mem, time::Duration};
 
@@ -30,7 +28,7 @@ struct Fetched<H: Host> {
     uid: Box<str>,
     version: Box<str>,
     fingerprint: Option<u64>,
-    outcome: Result<H::Object, H::Error>,
+    outcome: Result<H::Object, Error>,
 }
 
 impl<H: Host> Fetched<H> {
@@ -51,8 +49,8 @@ pub(super) struct Slot<H: Host> {
     /// Never behind `watched`.
     held: Option<Fetched<H>>,
     /// Of the last request, unless the watch has moved on since.
-    failure: Option<H::Error>,
-    pub(super) is_doubted: bool,
+    failure: Option<Error>,
+    pub(super) needs_recheck: bool,
     /// Oldest first.
     pub(super) waiters: Vec<H::Waiter>,
     lease: WeakLease,
@@ -60,7 +58,6 @@ pub(super) struct Slot<H: Host> {
     setbacks: u32,
     ask_again_at: Option<Duration>,
     free_at: Option<Duration>,
-    pub(super) place: Place,
 }
 
 fn is_same(a: Identity<'_>, b: Identity<'_>) -> bool {
@@ -73,20 +70,17 @@ fn is_at_least(state: Identity<'_>, watched: Identity<'_>) -> bool {
 
 impl<H: Host> Slot<H> {
     pub(super) fn new(watched: H::Watched) -> Self {
-        let (held, failure, is_doubted, waiters, lease, request, setbacks, ask_again_at, free_at, place) =
-            Default::default();
         Self {
             watched,
-            held,
-            failure,
-            is_doubted,
-            waiters,
-            lease,
-            request,
-            setbacks,
-            ask_again_at,
-            free_at,
-            place,
+            held: None,
+            failure: None,
+            needs_recheck: false,
+            waiters: Vec::new(),
+            lease: WeakLease::default(),
+            request: None,
+            setbacks: 0,
+            ask_again_at: None,
+            free_at: None,
         }
     }
 
@@ -124,7 +118,7 @@ impl<H: Host> Slot<H> {
                     return self.hold(identity, outcome, host);
                 }
                 if serves_the_early {
-                    self.is_doubted = true;
+                    self.needs_recheck = true;
                     return self.reply(key, early_waiters, &outcome, host);
                 }
                 host.outdated(key)
@@ -135,17 +129,19 @@ impl<H: Host> Slot<H> {
         if self.setbacks >= MOST_CONTRADICTIONS {
             return self.fail(contradiction, host);
         }
-        self.is_doubted = true;
+        self.needs_recheck = true;
         self.back_off(host);
     }
 
-    fn hold(&mut self, identity: Identity<'_>, outcome: Result<H::Object, H::Error>, host: &mut H) {
+    fn hold(&mut self, identity: Identity<'_>, outcome: Result<H::Object, Error>, host: &mut H) {
         let Identity { uid, version, fingerprint } = identity;
         let is_confirmed =
             self.held.as_ref().is_some_and(|held| held.fingerprint.is_some_and(|it| Some(it) == fingerprint));
         let had_failed = self.failure.take().is_some();
         if !is_confirmed {
-            outcome.as_ref().err().into_iter().for_each(|error| host.report(error));
+            if let Err(error) = &outcome {
+                host.report(error);
+            }
             let old =
                 self.held.replace(Fetched { uid: uid.into(), version: version.into(), fingerprint, outcome });
             if (old.is_some() || had_failed)
@@ -161,9 +157,9 @@ impl<H: Host> Slot<H> {
         }
     }
 
-    fn fail(&mut self, error: H::Error, host: &mut H) {
+    fn fail(&mut self, error: Error, host: &mut H) {
         host.report(&error);
-        (self.failure, self.is_doubted) = (Some(error), true);
+        (self.failure, self.needs_recheck) = (Some(error), true);
         self.back_off(host);
     }
 
@@ -172,20 +168,16 @@ impl<H: Host> Slot<H> {
         self.setbacks = self.setbacks.saturating_add(1);
     }
 
-    fn reply(
-        &mut self,
-        key: &ObjectKey,
-        waiters: usize,
-        outcome: &Result<H::Object, H::Error>,
-        host: &mut H,
-    ) {
+    fn reply(&mut self, key: &ObjectKey, waiters: usize, outcome: &Result<H::Object, Error>, host: &mut H) {
         if waiters > 0 {
             let lease: Lease = self.lease.upgrade().unwrap_or_else(|| host.lease(key));
             self.lease = lease.downgrade();
             for waiter in self.waiters.drain(..waiters) {
                 host.reply(waiter, Some((outcome.clone(), lease.clone())));
             }
-            self.request.iter_mut().for_each(|request| request.early_waiters = 0);
+            if let Some(request) = &mut self.request {
+                request.early_waiters = 0;
+            }
         }
     }
 
@@ -211,22 +203,22 @@ impl<H: Host> Slot<H> {
     }
 
     fn is_unproven(&self) -> bool {
-        self.failure.is_some() || self.held.is_some() && self.is_doubted || self.is_ahead()
+        self.failure.is_some() || self.held.is_some() && self.needs_recheck || self.is_ahead()
     }
 
     /// `None` unless a request should be sent now.
-    pub(super) fn urgency(&self) -> Option<Urgency> {
+    pub(super) fn priority(&self) -> Option<Priority> {
         let is_free = self.request.is_none() && self.ask_again_at.is_none();
-        let check = (self.lease.is_held() && self.is_unproven()).then_some(Urgency::Background);
-        if self.waiters.is_empty() { check } else { Some(Urgency::Awaited) }.filter(|_| is_free)
+        let check = (self.lease.is_held() && self.is_unproven()).then_some(Priority::Low);
+        if self.waiters.is_empty() { check } else { Some(Priority::High) }.filter(|_| is_free)
     }
 
     pub(super) fn send(&mut self, key: &ObjectKey, host: &mut H) {
         self.waiters.retain(|waiter| !H::has_left(waiter));
-        if self.urgency().is_some() {
+        if self.priority().is_some() {
             self.request =
                 Some(Request { asked_for: self.watched.clone(), early_waiters: self.waiters.len() });
-            self.is_doubted = false;
+            self.needs_recheck = false;
             host.fetch(key, self.setbacks);
         }
     }
@@ -248,8 +240,8 @@ impl<H: Host> Slot<H> {
         (self.held, self.failure, self.ask_again_at, self.free_at) = (None, None, None, None);
     }
 
-    /// Its row on the shelf, and its error.
-    pub(super) fn shown(&self) -> (Option<Row<H>>, Option<&H::Error>) {
+    /// Its row in `FetchedObjects`, and its error.
+    pub(super) fn shown(&self) -> (Option<Row<H>>, Option<&Error>) {
         let outcome = self.held.as_ref().map(|held| &held.outcome);
         let row = outcome.map(|outcome| (self.watched.clone(), outcome.clone(), self.lease.clone()));
         (row, outcome.and_then(|outcome| outcome.as_ref().err()).or(self.failure.as_ref()))

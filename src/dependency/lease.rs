@@ -7,13 +7,9 @@ use crate::{
     primitives::AtomicU64,
     table::{Term, TermSpace},
 };
-use std::{
-    fmt,
-    sync::{Arc, Weak, atomic::Ordering::Relaxed},
-};
+use std::sync::{Arc, Weak, atomic::Ordering::Relaxed};
 
 /// A claim on a value. Its issuer hears when the last clone is dropped.
-#[doc(hidden)]
 #[derive(Clone)]
 pub struct Lease(Arc<Claim>);
 
@@ -36,8 +32,8 @@ impl Lease {
         Self(Arc::new(Claim { term, is_void: AtomicU64::new(0), on_release: Box::new(on_release) }))
     }
 
-    /// Says that the value no longer holds. Pass the result, through a feed, to
-    /// [`wake_topic`](super::Dependencies::wake_topic).
+    /// Says that the value no longer holds. Have a table that its readers follow
+    /// [pass on](crate::table::Table::notify) the result, in an [`Update::Voided`](crate::table::Update::Voided).
     #[must_use]
     pub fn void(&self) -> Term {
         self.0.is_void.store(1, Relaxed);
@@ -57,11 +53,7 @@ impl Lease {
     }
 }
 
-impl fmt::Debug for Lease {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lease").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Lease);
 
 #[derive(Clone, Default)]
 pub(crate) struct WeakLease(Weak<Claim>);

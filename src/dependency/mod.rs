@@ -32,30 +32,29 @@
 // - Handing out marks the reader's dependencies as unread, a read clears its mark, and `finish` drops only
 //   what is marked. So a run's reads and finishes may overlap freely.
 
-mod counted;
 mod lease;
 mod reads;
 mod subject;
 mod waiting;
 
-#[doc(hidden)]
 pub use lease::Lease;
 pub(crate) use lease::WeakLease;
 pub use reads::{Reads, Recorder};
-#[doc(hidden)]
-pub use subject::Topic;
+pub(crate) use subject::{Subject, Topic};
 
 use crate::{
+    CauseKind, ObjectKey,
+    key::object_named_by,
     mpsc::Consumer,
     plain::{Map, Set, SmallMap, Trim},
     queue::{Priority, Queue},
-    table::{RowChange, Term, TermSpace},
+    table::{RowChange, Term, TermSpace, Update},
 };
-use counted::Counted;
+use derive_where::derive_where;
 use hashbrown::hash_map;
 use reads::Entry;
-use std::{fmt, hash::Hash, mem};
-use subject::{Subject, key_term};
+use std::{hash::Hash, mem};
+use subject::{coverage_term, key_term};
 use waiting::{Cohort, Terms, Waiting};
 
 /// A change that concerns more readers than this is work in bulk.
@@ -97,7 +96,7 @@ struct Edge {
 /// Wake-ups are merged. A reader that a key or query has woken costs its further changes nothing, and is not
 /// woken by them, until it has read that key or query again.
 ///
-/// Leave `C` as it is. `kube-lockfree` notes the causes of wake-ups in it.
+/// Leave `C` as it is. A controller notes the causes of wake-ups in it.
 ///
 /// ```
 /// use kube_lockfree_core::{FeedEvent, dependency::Dependencies, table::Table};
@@ -119,6 +118,7 @@ struct Edge {
 /// assert_eq!(dependencies.next_due(), Some("invoice"));
 /// assert_eq!(dependencies.next_due(), None);
 /// ```
+#[derive_where(Default)]
 pub struct Dependencies<R, C = ()> {
     log: Consumer<(R, Entry)>,
     /// Empty between calls. It is kept for its room.
@@ -132,7 +132,8 @@ pub struct Dependencies<R, C = ()> {
     crowded: Set<Term>,
     /// Counting only those to rows.
     edges: usize,
-    leases: Counted<Lease>,
+    /// Apart from the edges, as few have one.
+    leases: Map<(R, Term), Lease>,
 }
 
 impl<R: Hash + Eq + Clone> Dependencies<R> {
@@ -146,8 +147,13 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
     /// Those who have read only a part of that row are spared if the part is the same.
     ///
     /// Reads are told apart by a hash, so a collision can wake a reader needlessly.
-    pub fn wake<K: Hash, V: 'static>(&mut self, change: &RowChange<K, V>) {
-        self.wake_because(change, || ());
+    pub fn wake<K: Hash + 'static, V: 'static>(&mut self, change: &RowChange<K, V>) {
+        self.wake_unless(change, || (), |_, _| false);
+    }
+
+    /// As [`Self::wake`], for any of the [updates](crate::table::Table::updates) of `table`.
+    pub fn wake_for<K: Hash + 'static, V: 'static>(&mut self, table: TermSpace, update: &Update<K, V>) {
+        self.wake_because(table, update, |_, _| ());
     }
 
     /// Makes everybody due. `readers` names them all, and is consumed a few at a time as they are handed out.
@@ -171,10 +177,7 @@ impl<R: Hash + Eq + Clone> Dependencies<R> {
     /// The readers of a change that has few go first, so a change with many does not hold them up.
     pub fn next_due(&mut self) -> Option<R> {
         self.take_in();
-        let reader = self.queue.take()?.key;
-        self.queue.done(&reader);
-        self.mark_unread(&reader);
-        Some(reader)
+        self.queue.take_done().inspect(|reader| self.mark_unread(reader))
     }
 }
 
@@ -183,6 +186,11 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
     #[must_use]
     pub fn recorder(&self) -> Recorder<R> {
         Recorder(self.log.producer())
+    }
+
+    /// As [`Recorder::begin`].
+    pub(crate) fn begin(&self, reader: R) -> Reads<R> {
+        Reads { log: self.log.producer(), reader }
     }
 
     /// The number of edges: one for each key or query of each reader, and about one for each distinct query.
@@ -197,46 +205,55 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
         self.readers.keys()
     }
 
-    /// As [`Dependencies::wake`]. `cause` runs only if somebody is woken.
-    #[doc(hidden)]
-    pub fn wake_because<K: Hash, V: 'static>(&mut self, change: &RowChange<K, V>, cause: impl Fn() -> C) {
-        self.wake_unless(change, cause, |_, _| false);
+    /// As [`Dependencies::wake_for`]. `cause` runs only if somebody is woken.
+    pub(crate) fn wake_because<K: Hash + 'static, V: 'static>(
+        &mut self,
+        table: TermSpace,
+        update: &Update<K, V>,
+        cause: impl Fn(CauseKind, Option<&ObjectKey>) -> C,
+    ) {
+        let nobody = |_: &R, _: Priority| false;
+        match update {
+            Update::Row(change) => {
+                self.wake_unless(change, || cause(change.kind(), object_named_by(change.key())), nobody)
+            }
+            Update::Error(change) => {
+                let touched = |waiting: &Waiting<R>| {
+                    let queries =
+                        change.states.iter().flat_map(|terms| waiting.may_select(table, terms.as_deref()));
+                    queries.chain(waiting.of_key(key_term(table, &change.key))).collect()
+                };
+                self.wake_subjects(
+                    || cause(CauseKind::Changed, object_named_by(&change.key)),
+                    nobody,
+                    touched,
+                );
+            }
+            Update::Coverage(change) => {
+                let topics = change.readers.iter().map(|readers| coverage_term(table, readers));
+                let touched = |waiting: &Waiting<R>| topics.flat_map(|term| waiting.topics(term)).collect();
+                self.wake_subjects(|| cause(change.kind, None), nobody, touched);
+            }
+            Update::Voided(lease) => {
+                self.wake_subjects(
+                    || cause(CauseKind::Recovery, None),
+                    nobody,
+                    |waiting| waiting.topics(*lease),
+                );
+            }
+            Update::Failed(_) => {}
+        }
     }
 
-    /// As [`Self::wake_because`], but a reader for whom `is_spared` holds is not made due, and goes on waiting.
+    /// As [`Dependencies::wake`], but a reader for whom `is_spared` holds is not made due, and goes on waiting.
     /// That function is also told the priority which the reader would have had.
-    pub(crate) fn wake_unless<K: Hash, V: 'static>(
+    pub(crate) fn wake_unless<K: Hash + 'static, V: 'static>(
         &mut self,
         change: &RowChange<K, V>,
         cause: impl Fn() -> C,
         is_spared: impl FnMut(&R, Priority) -> bool,
     ) {
         self.wake_subjects(cause, is_spared, |waiting| waiting.touched_by(change));
-    }
-
-    /// Wakes the readers of a key, whatever part of its row they have read.
-    #[doc(hidden)]
-    pub fn wake_key(&mut self, table: TermSpace, key: &impl Hash, cause: impl Fn() -> C) {
-        self.wake_subjects(cause, |_, _| false, |waiting| waiting.of_key(key_term(table, key)));
-    }
-
-    /// Wakes the queries that may select a row of values `V`, if no more is known of it than its built-in terms.
-    ///
-    /// For `None`, not even those are known.
-    #[doc(hidden)]
-    pub fn wake_for_unknown<V: 'static>(
-        &mut self,
-        table: TermSpace,
-        built_in: Option<&[Term]>,
-        cause: impl Fn() -> C,
-    ) {
-        self.wake_subjects(cause, |_, _| false, |waiting| waiting.may_select::<V>(table, built_in));
-    }
-
-    /// Wakes the readers of this topic or lease, or of any topic in this group.
-    #[doc(hidden)]
-    pub fn wake_topic(&mut self, topic_or_group: Term, cause: impl Fn() -> C) {
-        self.wake_subjects(cause, |_, _| false, |waiting| waiting.topics(topic_or_group));
     }
 
     /// Drops every dependency of a reader that is gone.
@@ -299,7 +316,6 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
                     self.add_edges(reader, [subject].into_iter().chain(topic.map(Subject::Topic)));
                 }
                 Entry::Finished => self.drop_edges(&reader, |edge| edge.is_unread),
-                Entry::Gone => self.drop_edges(&reader, |_| true),
             }
         }
         records.shrink_to(KEPT_RECORDS);
@@ -317,7 +333,7 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
             self.edges =
                 self.edges + usize::from(is_to_rows) - usize::from(old.is_some_and(|it| it.is_to_rows));
             if let (Subject::Lease(lease), None) = (&subject, old) {
-                self.leases.add_edge(lease.term(), lease);
+                self.leases.insert((known.key().clone(), lease.term()), lease.clone());
             }
             let cohort = self.waiting.add(known.key(), old.map(|edge| edge.cohort), &subject);
             known.get_mut().insert(subject.term(), Edge { is_unread: false, is_to_rows, cohort });
@@ -331,8 +347,9 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
                 self.waiting.remove(reader, *subject);
                 if edge.is_to_rows {
                     self.edges -= 1;
-                } else {
-                    self.leases.remove_edge(*subject);
+                } else if !self.leases.is_empty() {
+                    self.leases.remove(&(reader.clone(), *subject));
+                    self.leases.trim();
                 }
             }
             !is_dropped(edge)
@@ -344,23 +361,4 @@ impl<R: Hash + Eq + Clone, C: PartialEq + Clone> Dependencies<R, C> {
     }
 }
 
-impl<R, C> Default for Dependencies<R, C> {
-    fn default() -> Self {
-        Self {
-            log: Consumer::default(),
-            records: Vec::new(),
-            readers: Map::default(),
-            waiting: Waiting::new(),
-            queue: Queue::default(),
-            crowded: Set::default(),
-            edges: 0,
-            leases: Counted::default(),
-        }
-    }
-}
-
-impl<R, C> fmt::Debug for Dependencies<R, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Dependencies").field("readers", &self.readers.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Dependencies<R, C>, readers: |it| it.readers.len());

@@ -1,9 +1,19 @@
 //! What a read can depend on, and the terms that stand for it.
 
 use super::lease::Lease;
-use crate::table::{Part, Query, RowChange, Term, TermSpace};
+use crate::{
+    coverage::{Readers, Reliance},
+    table::{Part, Query, RowChange, TableSnapshot, Term, TermSpace},
+};
 use smallvec::SmallVec;
-use std::{any::Any, hash::Hash, sync::Arc};
+use std::{
+    any::Any,
+    borrow::Borrow,
+    hash::Hash,
+    marker::PhantomData,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 /// What a term of a table's own space stands for.
 #[derive(Hash)]
@@ -16,6 +26,7 @@ enum Meaning<T> {
     AnyRow,
     /// Every row whose terms are unknown, other than the built-in ones.
     UnindexedRows,
+    Coverage(T),
 }
 
 pub(super) fn key_term(table: TermSpace, key: &(impl Hash + ?Sized)) -> Term {
@@ -40,19 +51,29 @@ pub(super) fn unindexed_rows_term(table: TermSpace) -> Term {
     table.term(Meaning::<()>::UnindexedRows)
 }
 
-/// Something that is no row. Its readers can be woken alone, or with those of its whole group.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug)]
-pub struct Topic {
-    /// What stands for it.
-    pub term: Term,
-    /// What stands for its group.
-    pub group: Term,
+/// Stands for what these readers depend on, besides the rows that they read.
+pub(super) fn coverage_term(table: TermSpace, readers: &Readers<impl Hash>) -> Term {
+    table.term(Meaning::Coverage(readers))
+}
+
+/// A table's coverage of one namespace. Its readers can be woken alone, or with those of every namespace.
+#[derive(Clone, Copy)]
+pub(crate) struct Topic {
+    pub(super) term: Term,
+    pub(super) group: Term,
+}
+
+impl Topic {
+    pub(crate) fn new(table: TermSpace, namespace: Option<&str>, reliance: Reliance) -> Self {
+        let readers = [Readers::In(namespace, reliance), Readers::Anywhere(reliance)];
+        let [term, group] = readers.map(|readers| coverage_term(table, &readers));
+        Self { term, group }
+    }
 }
 
 /// What one read depends on.
 #[derive(Clone)]
-pub(super) enum Subject {
+pub(crate) enum Subject {
     Key(Term),
     Query(Arc<dyn TrackedQuery>),
     Topic(Topic),
@@ -60,21 +81,47 @@ pub(super) enum Subject {
 }
 
 impl Subject {
-    pub(super) fn query<V: 'static>(
-        table: TermSpace,
-        query: &Query<V>,
-        rows_under: impl Fn(&[Term]) -> usize,
-    ) -> Self {
-        let rows = query.lookups.iter().map(|lookup| rows_under(&lookup.terms)).collect();
-        let term = query_term(table, query);
-        Self::Query(Arc::new(QueryOf { term, table, key: None, query: query.clone(), rows }))
+    /// The rows that `query` selects in this state of a table, and in later ones.
+    pub(crate) fn query<K, V, T>(
+        state: &TableSnapshot<K, V, T>,
+        query: &Query<T>,
+        part: Option<&Part<T>>,
+    ) -> Self
+    where
+        K: Hash + Eq + Clone + 'static,
+        V: Borrow<T> + 'static,
+        T: 'static,
+    {
+        let (table, mut query, mut rows) = (state.rows.space, query.clone(), SmallVec::new());
+        query.part = part.cloned();
+        for lookup in &mut query.lookups {
+            let count = state.rows.count(lookup);
+            lookup.is_indexed = count.is_some();
+            rows.push(count.unwrap_or(0));
+        }
+        let term = query_term(table, &query);
+        Self::Query(Arc::new(QueryOf::<K, V, T> { term, table, key: None, query, rows, row: PhantomData }))
     }
 
     /// A key's row. A part of that is a query for every row, which only that key's changes find.
-    pub(super) fn row<V: 'static>(table: TermSpace, key: Term, part: Option<&Part<V>>) -> Self {
+    pub(crate) fn row<K: 'static, V: Borrow<T> + 'static, T: 'static>(
+        state: &TableSnapshot<K, V, T>,
+        key: &(impl Hash + ?Sized),
+        part: Option<&Part<T>>,
+    ) -> Self {
+        let (table, mut query) = (state.rows.space, Query::all());
+        let key = key_term(table, key);
         let Some(part) = part else { return Self::Key(key) };
-        let (term, query) = (part_term(table, key, part), Query::all().for_part(Some(part.clone())));
-        Self::Query(Arc::new(QueryOf { term, table, key: Some(key), query, rows: SmallVec::new() }))
+        query.part = Some(part.clone());
+        let (term, rows) = (part_term(table, key, part), SmallVec::new());
+        Self::Query(Arc::new(QueryOf::<K, V, T> {
+            term,
+            table,
+            key: Some(key),
+            query,
+            rows,
+            row: PhantomData,
+        }))
     }
 
     pub(super) fn term(&self) -> Term {
@@ -87,37 +134,32 @@ impl Subject {
 }
 
 /// A query of one table, with its row type erased.
-pub(super) trait TrackedQuery: Any + Send + Sync {
+pub(crate) trait TrackedQuery: Any + Send + Sync {
     fn term(&self) -> Term;
     fn table(&self) -> TermSpace;
     /// The term of the one key that it is about, if so.
     fn key(&self) -> Option<Term>;
     fn is_like(&self, other: &dyn TrackedQuery) -> bool;
+    /// `change` is a [`RowChange`] of its table.
+    fn is_touched_by(&self, change: &dyn Any) -> bool;
+    /// Whether it may select a row that has these built-in terms.
+    fn may_select(&self, built_in: &[Term]) -> bool;
     /// Terms of which every row that it selects has one. They are those of its least crowded lookup, so that a
     /// change has few queries to test.
     fn places(&self, queries_under: &dyn Fn(Term) -> usize) -> SmallVec<[Term; 2]>;
 }
 
-struct QueryOf<V> {
+struct QueryOf<K, V, T> {
     term: Term,
     table: TermSpace,
     key: Option<Term>,
-    query: Query<V>,
+    query: Query<T>,
+    row: PhantomData<fn(K, V)>,
     /// How many rows were under each of its lookups.
     rows: SmallVec<[usize; 2]>,
 }
 
-impl dyn TrackedQuery {
-    pub(super) fn of_rows<V: 'static>(&self) -> Option<&Query<V>> {
-        (self as &dyn Any).downcast_ref().map(|tracked: &QueryOf<V>| &tracked.query)
-    }
-
-    pub(super) fn is_touched_by<K, V: 'static>(&self, change: &RowChange<K, V>) -> bool {
-        self.of_rows().is_some_and(|query: &Query<V>| query.is_touched_by(change))
-    }
-}
-
-impl<V: 'static> TrackedQuery for QueryOf<V> {
+impl<K: 'static, V: Borrow<T> + 'static, T: 'static> TrackedQuery for QueryOf<K, V, T> {
     fn term(&self) -> Term {
         self.term
     }
@@ -132,19 +174,30 @@ impl<V: 'static> TrackedQuery for QueryOf<V> {
 
     fn is_like(&self, other: &dyn TrackedQuery) -> bool {
         (self.table, self.key) == (other.table(), other.key())
-            && other.of_rows().is_some_and(|other| self.query.is_like(other))
+            && (other as &dyn Any).downcast_ref().is_some_and(|other: &Self| self.query.is_like(&other.query))
+    }
+
+    fn is_touched_by(&self, change: &dyn Any) -> bool {
+        // If a part or a filter panics, its readers run again and meet that themselves.
+        let test =
+            |change: &RowChange<K, V>| catch_unwind(AssertUnwindSafe(|| self.query.is_touched_by(change)));
+        change.downcast_ref().is_some_and(|change| test(change).unwrap_or(true))
+    }
+
+    fn may_select(&self, built_in: &[Term]) -> bool {
+        self.query.has_built_in_lookups_in(built_in)
     }
 
     fn places(&self, queries_under: &dyn Fn(Term) -> usize) -> SmallVec<[Term; 2]> {
         let in_table = |term: &Term| rows_term(self.table, Some(*term));
-        let lookups = self.query.lookups.iter().zip(&self.rows);
+        let lookups = self.query.lookups.iter().zip(&self.rows).filter(|(lookup, _)| lookup.is_indexed);
         let least_crowded = lookups.min_by_key(|(lookup, rows)| {
             *rows + lookup.terms.iter().map(in_table).map(queries_under).sum::<usize>()
         });
         let Some((lookup, _)) = least_crowded else {
             return [self.key.unwrap_or_else(|| rows_term(self.table, None))].into_iter().collect();
         };
-        let unindexed = (!lookup.is_built_in()).then(|| unindexed_rows_term(self.table));
+        let unindexed = (!lookup.index.is_built_in()).then(|| unindexed_rows_term(self.table));
         lookup.terms.iter().map(in_table).chain(unindexed).collect()
     }
 }

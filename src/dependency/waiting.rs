@@ -3,8 +3,9 @@
 use super::subject::{Subject, TrackedQuery, key_term, rows_term, unindexed_rows_term};
 use crate::{
     plain::{Groups, Map, SmallMap, Trim},
-    table::{Query, RowChange, Term, TermSpace},
+    table::{RowChange, Term, TermSpace},
 };
+use derive_where::derive_where;
 use smallvec::SmallVec;
 use std::{hash::Hash, mem, sync::Arc};
 
@@ -22,6 +23,7 @@ struct Filed {
 }
 
 /// A query or topic is filed for as long as a reader waits on it.
+#[derive_where(Default)]
 pub(super) struct Waiting<R> {
     /// No set is empty.
     readers: Map<Term, (Cohort, SmallMap<R>)>,
@@ -33,13 +35,6 @@ pub(super) struct Waiting<R> {
     topics: Groups<Term, Term>,
     /// The entries in `queries`.
     filings: usize,
-}
-
-impl<R> Waiting<R> {
-    pub(super) fn new() -> Self {
-        let (readers, filed, queries, topics) = Default::default();
-        Self { readers, last_cohort: 0, filed, queries, topics, filings: 0 }
-    }
 }
 
 impl<R: Hash + Eq + Clone> Waiting<R> {
@@ -129,7 +124,7 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
     }
 
     /// The changed key, and each query that selects the old row or the new one, unless its part is the same.
-    pub(super) fn touched_by<K: Hash, V: 'static>(&self, change: &RowChange<K, V>) -> Terms {
+    pub(super) fn touched_by<K: Hash + 'static, V: 'static>(&self, change: &RowChange<K, V>) -> Terms {
         let (mut touched, key) = (Terms::new(), key_term(change.table, change.key()));
         if !self.queries.is_empty() {
             let [old, new] = change.rows().map(|row| row.map_or(&[][..], |row| row.terms()));
@@ -152,7 +147,7 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
     }
 
     /// The queries that may select a row of which only these built-in terms are known, if any.
-    pub(super) fn may_select<V: 'static>(&self, table: TermSpace, built_in: Option<&[Term]>) -> Terms {
+    pub(super) fn may_select(&self, table: TermSpace, built_in: Option<&[Term]>) -> Terms {
         let Some(built_in) = built_in else {
             let queries = self.filed.values().flat_map(|filed| &filed.queries);
             let lists = queries.filter(|query| query.table() == table && query.key().is_none());
@@ -160,9 +155,7 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
         };
         let rows = built_in.iter().copied().map(Some).chain([None]).map(|term| rows_term(table, term));
         let filed = rows.chain([unindexed_rows_term(table)]).flat_map(|rows| self.queries.get(&rows));
-        let may_select = |query: &Arc<dyn TrackedQuery>| {
-            query.of_rows().is_some_and(|query: &Query<V>| query.has_built_in_lookups_in(built_in))
-        };
+        let may_select = |query: &Arc<dyn TrackedQuery>| query.may_select(built_in);
         filed.copied().filter(|term| self.filed[term].queries.iter().any(may_select)).collect()
     }
 
@@ -175,15 +168,15 @@ impl<R: Hash + Eq + Clone> Waiting<R> {
 #[cfg(all(test, not(loom_model)))]
 mod tests {
     use super::*;
-    use crate::table::Table;
+    use crate::table::{Query, Table};
 
     #[test]
     fn ten_thousand_queries_that_share_a_key_are_not_filed_under_it() {
-        let (table, mut waiting) = (Table::<u32, u32>::new(), Waiting::new());
+        let (table, mut waiting) = (Table::<u32, u32>::new(), Waiting::default());
         let [common, own] = [(); 2].map(|()| table.add_index(|value| [*value]));
         let query = |number: u32| Query::all().indexed(&common, 0_u32).indexed(&own, number);
         (0..10_000).for_each(|number| {
-            _ = waiting.add(&number, None, &Subject::query(table.term_space(), &query(number), |_| 0))
+            _ = waiting.add(&number, None, &Subject::query(&table.snapshot(), &query(number), None))
         });
 
         let filed = |term: Option<Term>| waiting.queries.count(&rows_term(table.term_space(), term));

@@ -1,11 +1,13 @@
 //! The commits that wait for one subscriber.
 
 use crate::take_cell::TakeCell;
+use derive_where::derive_where;
 use std::{collections::VecDeque, iter, sync::Arc};
 
 /// A stack that writers share and push onto, and that its subscriber empties in place.
 ///
 /// A link that was taken holds nothing, not even the links below it, and so ends the stack.
+#[derive_where(Clone)]
 pub(super) struct Backlog<T>(Option<Arc<TakeCell<(T, Self)>>>);
 
 impl<T> Backlog<T> {
@@ -26,12 +28,6 @@ impl<T> Backlog<T> {
         let mut items = Vec::from_iter(newest_first);
         items.reverse();
         items.into()
-    }
-}
-
-impl<T> Clone for Backlog<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }
 

@@ -6,6 +6,7 @@ use crate::{
     root::{Edited, State},
     trie::Trie,
 };
+use derive_where::derive_where;
 use std::{
     collections::VecDeque,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -28,6 +29,7 @@ impl Subscriber {
     }
 }
 
+#[derive_where(Clone)]
 struct Inbox<C> {
     subscriber: Arc<Subscriber>,
     backlog: Backlog<Arc<[C]>>,
@@ -50,12 +52,6 @@ impl<C> Inbox<C> {
             parts.iter().fold(self.backlog.clone(), |backlog, part| backlog.pushed(Arc::clone(part)))
         };
         Self { subscriber: Arc::clone(&self.subscriber), backlog, published, id: self.id }
-    }
-}
-
-impl<C> Clone for Inbox<C> {
-    fn clone(&self) -> Self {
-        Self { subscriber: Arc::clone(&self.subscriber), backlog: self.backlog.clone(), ..*self }
     }
 }
 

@@ -33,7 +33,7 @@ pub use subscription::{FeedEvent, Subscription};
 
 use crate::root::{Edited, Root};
 use inbox::Published;
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 /// Changes that a subscriber may fall behind by, unless it chooses its own limit.
 pub(crate) const DEFAULT_LAG_LIMIT: usize = 65_536;
@@ -97,7 +97,16 @@ impl<S: Clone, C> Feed<S, C> {
     /// Subscribes. Once more than `lag_limit` changes wait for this subscriber, they are freed, and
     /// it gets [`FeedEvent::Resync`] in their place.
     pub fn subscribe_with_limit(&self, lag_limit: usize) -> Subscription<S, C> {
-        Subscription::open(Arc::clone(&self.root), lag_limit)
+        self.subscribe_to(lag_limit, Some)
+    }
+
+    /// Subscribes to the changes that `select` picks out.
+    pub(crate) fn subscribe_to<D>(
+        &self,
+        lag_limit: usize,
+        select: fn(C) -> Option<D>,
+    ) -> Subscription<S, D, C> {
+        Subscription::open(Arc::clone(&self.root), lag_limit, select)
     }
 
     /// How many changes the slowest subscriber has yet to collect.
@@ -131,12 +140,11 @@ impl<S: Clone, C> Feed<S, C> {
         })
     }
 
-    /// Commits a state that was made beforehand, if the current one is still its base. A subscriber frees the
-    /// changes part by part.
-    pub(crate) fn swap_in(&self, is_base: impl Fn(&S) -> bool, next: &S, parts: &[Arc<[C]>]) -> bool {
-        self.root.update(|published| {
-            let is_current = is_base(&published.state);
-            (is_current.then(|| published.publishing(next.clone(), parts)), is_current)
+    /// Says whether it wrote. No part may be empty, and a subscriber frees the changes part by part.
+    pub(crate) fn write_in_parts(&self, edit: impl Fn(&S) -> Option<(S, Vec<Arc<[C]>>)>) -> bool {
+        self.root.update(|published| match edit(&published.state) {
+            Some((next, parts)) => (Some(published.publishing(next, &parts)), true),
+            None => (None, false),
         })
     }
 }
@@ -155,8 +163,4 @@ impl<S: Clone, C> Drop for Feed<S, C> {
     }
 }
 
-impl<S: Clone, C> fmt::Debug for Feed<S, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Feed").field("max_lag", &self.max_lag()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Feed<S: Clone, C>, max_lag: |it| it.max_lag());

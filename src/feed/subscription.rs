@@ -2,10 +2,9 @@
 
 use super::inbox::{Collected, Published, Subscriber};
 use crate::root::{Root, order_across_roots};
-use futures_core::Stream;
+use futures::Stream;
 use std::{
     collections::VecDeque,
-    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -27,26 +26,39 @@ pub enum FeedEvent<S, C> {
 /// Reading it neither delays a writer nor does a writer's work. It holds at most twice its lag limit in
 /// changes: those that it has collected but not yet yielded, and those that wait for it. It ends when
 /// its feed or collection is dropped. To block a thread on it, use `futures::executor::block_on_stream`.
+///
+/// `U` is what the feed carries, if the subscription gives only some of that.
 #[must_use = "a subscription queues changes until it is read or dropped"]
-pub struct Subscription<S: Clone, C> {
-    root: Arc<Root<Published<S, C>>>,
+pub struct Subscription<S: Clone, C, U = C> {
+    root: Arc<Root<Published<S, U>>>,
+    /// Picks out the changes to give.
+    select: fn(U) -> Option<C>,
     subscriber: Arc<Subscriber>,
     id: u64,
     initial: Option<S>,
-    collected: VecDeque<Arc<[C]>>,
+    collected: VecDeque<Arc<[U]>>,
     /// Changes already yielded from the first collected commit.
     yielded: usize,
 }
 
-impl<S: Clone, C> Subscription<S, C> {
-    pub(super) fn open(root: Arc<Root<Published<S, C>>>, lag_limit: usize) -> Self {
+impl<S: Clone, C, U> Subscription<S, C, U> {
+    /// The feed's state now, whatever has been delivered.
+    pub(crate) fn current(&self) -> S {
+        self.root.read(|published| published.state.clone())
+    }
+
+    pub(super) fn open(
+        root: Arc<Root<Published<S, U>>>,
+        lag_limit: usize,
+        select: fn(U) -> Option<C>,
+    ) -> Self {
         let subscriber = Arc::new(Subscriber::new(lag_limit));
         let (id, initial) = root.update(|published| published.subscribed(&subscriber));
-        Self { root, subscriber, id, initial: Some(initial), collected: VecDeque::new(), yielded: 0 }
+        Self { root, select, subscriber, id, initial: Some(initial), collected: VecDeque::new(), yielded: 0 }
     }
 }
 
-impl<S: Clone, C: Clone> Subscription<S, C> {
+impl<S: Clone, C, U: Clone> Subscription<S, C, U> {
     /// The next event, or `None` if none is ready or the feed has ended.
     pub fn try_next(&mut self) -> Option<FeedEvent<S, C>> {
         match self.advance() {
@@ -61,13 +73,16 @@ impl<S: Clone, C: Clone> Subscription<S, C> {
         }
         loop {
             if let Some(commit) = self.collected.front() {
-                let change = commit[self.yielded].clone();
+                let change = (self.select)(commit[self.yielded].clone());
                 self.yielded += 1;
                 if self.yielded == commit.len() {
                     self.yielded = 0;
                     self.collected.pop_front();
                 }
-                return Poll::Ready(Some(FeedEvent::Change(change)));
+                match change {
+                    Some(change) => return Poll::Ready(Some(FeedEvent::Change(change))),
+                    None => continue,
+                }
             }
             let resync = match self.root.read(|published| published.collect(self.id)) {
                 Collected::Nothing => return Poll::Pending,
@@ -87,7 +102,7 @@ impl<S: Clone, C: Clone> Subscription<S, C> {
     }
 }
 
-impl<S: Clone, C: Clone> Stream for Subscription<S, C> {
+impl<S: Clone, C, U: Clone> Stream for Subscription<S, C, U> {
     type Item = FeedEvent<S, C>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -99,16 +114,12 @@ impl<S: Clone, C: Clone> Stream for Subscription<S, C> {
     }
 }
 
-impl<S: Clone, C> Unpin for Subscription<S, C> {}
+impl<S: Clone, C, U> Unpin for Subscription<S, C, U> {}
 
-impl<S: Clone, C> Drop for Subscription<S, C> {
+impl<S: Clone, C, U> Drop for Subscription<S, C, U> {
     fn drop(&mut self) {
         self.root.update(|published| (Some(published.unsubscribed(self.id)), ()));
     }
 }
 
-impl<S: Clone, C> fmt::Debug for Subscription<S, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscription").field("lag_limit", &self.subscriber.lag_limit).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Subscription<S: Clone, C, U>, lag_limit: |it| it.subscriber.lag_limit);

@@ -7,7 +7,7 @@ use crate::ResourceVersion;
 use std::hash::Hash;
 
 /// A write that somebody waits for.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Write<W> {
     /// The object that was written.
     pub key: ObjectKey,

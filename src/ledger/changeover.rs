@@ -6,7 +6,7 @@ use super::{
     progress::{Keys, Moment},
     record::{Held, Outcome, Sink},
 };
-use std::{fmt, hash::Hash, vec};
+use std::{hash::Hash, vec};
 
 /// What is left to do of it. Until [`Ledger::advance`] has done all that, the ledger must get no other call.
 #[must_use]
@@ -97,8 +97,4 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
     }
 }
 
-impl<W, V> fmt::Debug for Changeover<W, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Changeover").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Changeover<W, V>);

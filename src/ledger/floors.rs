@@ -17,6 +17,7 @@ use super::{
     progress::{Keys, Moment, Progress},
 };
 use crate::{DefaultHashBuilder, ResourceVersion};
+use derive_where::derive_where;
 use hashbrown::HashMap;
 use std::{collections::BTreeMap, mem};
 
@@ -48,6 +49,7 @@ impl<W: Eq, V> Floor<W, V> {
 /// Numbers the floors in the order that they were set.
 type Serial = u64;
 
+#[derive_where(Default)]
 pub(super) struct Floors<W, V> {
     by_key: HashMap<ObjectKey, (Serial, Floor<W, V>), DefaultHashBuilder>,
     by_age: BTreeMap<Serial, ObjectKey>,
@@ -57,10 +59,6 @@ pub(super) struct Floors<W, V> {
 }
 
 impl<W, V> Floors<W, V> {
-    pub(super) fn new() -> Self {
-        Self { by_key: HashMap::default(), by_age: BTreeMap::new(), next: 0, first_young: 0 }
-    }
-
     pub(super) fn get(&self, key: &ObjectKey) -> Option<&Floor<W, V>> {
         self.by_key.get(key).map(|(_, floor)| floor)
     }

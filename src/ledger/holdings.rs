@@ -9,6 +9,7 @@ use crate::{
     Observation,
     plain::{Map, Trim},
 };
+use derive_where::derive_where;
 use smallvec::SmallVec;
 use std::cmp::Ordering;
 
@@ -22,16 +23,13 @@ fn newest<W, V: Held>(holders: &[(W, V)]) -> Option<usize> {
     (0..holders.len()).reduce(|best, later| if is_older(later, best) { best } else { later })
 }
 
+#[derive_where(Default)]
 pub(super) struct Holdings<W, V> {
     by_key: Map<ObjectKey, Holders<W, V>>,
     pub(super) floors: Floors<W, V>,
 }
 
 impl<W: Copy + Eq, V: Held> Holdings<W, V> {
-    pub(super) fn new() -> Self {
-        Self { by_key: Map::default(), floors: Floors::new() }
-    }
-
     pub(super) fn len(&self) -> usize {
         self.by_key.len()
     }

@@ -22,13 +22,11 @@ pub struct Identity<'a> {
 
 impl Identity<'_> {
     /// The version, unless there is none.
-    #[must_use]
     pub fn resource_version(self) -> Option<ResourceVersion> {
         (!self.version.is_empty()).then(|| ResourceVersion::new(self.version))
     }
 
     /// How this state's version compares with that of `other`.
-    #[must_use]
     pub fn order(self, other: Identity<'_>) -> Option<Ordering> {
         Form::parse(self.version).compare(Form::parse(other.version)).filter(|_| !self.version.is_empty())
     }

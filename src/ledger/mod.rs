@@ -1,5 +1,4 @@
-//! Which watch holds which state of each key, and so what is news. It serves `kube-lockfree` alone, and
-//! may change in any release.
+//! Which watch holds which state of each key, and so what is news.
 //!
 //! A ledger takes each watch's [`Record`]s, and gives the differences in one view of them all:
 //!
@@ -26,7 +25,7 @@ mod shared;
 mod storeless;
 mod waiters;
 
-pub use crate::key::{KeyRef, ObjectKey};
+pub(crate) use crate::key::{KeyRef, ObjectKey};
 pub use catch_up::Write;
 pub use changeover::Changeover;
 pub use floors::MOST_FLOORS;
@@ -43,7 +42,7 @@ use crate::{
 use holdings::Holdings;
 use overlap::Loss;
 use progress::{LONG_AGO, Watches};
-use std::{cmp::Ordering, fmt, hash::Hash};
+use std::{cmp::Ordering, hash::Hash};
 
 /// How a ledger's watches relate to each other, and to its user.
 #[derive(Clone, Copy, PartialEq)]
@@ -72,9 +71,8 @@ pub struct Ledger<W, V> {
 
 impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
     /// A ledger for a cache, with no watches yet.
-    #[must_use]
     pub fn caching() -> Self {
-        Self { mode: Mode::Caching, holdings: Holdings::new(), watches: Watches::new() }
+        Self { mode: Mode::Caching, holdings: Holdings::default(), watches: Watches::default() }
     }
 
     fn storeless() -> Self {
@@ -184,8 +182,4 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
     }
 }
 
-impl<W, V> fmt::Debug for Ledger<W, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ledger").field("watches", &self.watches.progress.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Ledger<W, V>, watches: |it| it.watches.progress.len());

@@ -52,19 +52,19 @@ impl<W: Copy + Hash + Eq, V: Held> Ledger<W, V> {
     ///
     /// An heir that has not seen a state may have listed after its delete, which nobody would then report.
     pub(super) fn bequeath(&mut self, watch: W, sink: &mut impl Sink<V>) -> HashSet<W, DefaultHashBuilder> {
-        let mut in_doubt = HashSet::default();
+        let mut must_relist = HashSet::default();
         for key in self.watches.remove(watch).into_iter().flat_map(|progress| progress.keys) {
             let is_sole_holder = self.holdings.holders(&key).len() == 1;
             let heir = self.watches.covering(key.as_key_ref().namespace).next().filter(|_| is_sole_holder);
             if let Some((heir, has_begun)) = heir.map(|(heir, it)| (heir, it.has_listed || it.list.is_some()))
             {
                 self.share(heir, &key);
-                in_doubt.extend(has_begun.then_some(heir));
+                must_relist.extend(has_begun.then_some(heir));
             }
             self.holdings.edit(&key, sink, |holders, _, _| holders.retain(|(holder, _)| *holder != watch));
         }
         self.lift_witnessed_by(watch, sink);
-        in_doubt
+        must_relist
     }
 
     /// Makes a storeless watch one more holder of a key's state.

@@ -3,8 +3,9 @@
 use super::ObjectKey;
 use crate::{
     ResourceVersion,
-    plain::{Map, Set, Trim},
+    plain::{Groups, Map, Set, Trim},
 };
+use derive_where::derive_where;
 use std::hash::Hash;
 
 pub(super) type Keys = Set<ObjectKey>;
@@ -12,7 +13,7 @@ pub(super) type Keys = Set<ObjectKey>;
 /// A ledger's own time, which moves on whenever a watch is added, begins a relist or is rewound.
 pub(super) type Moment = u64;
 
-/// Before any watch was added.
+/// Before any watch was added, and so the default.
 pub(super) const LONG_AGO: Moment = 0;
 
 pub(super) struct Progress<V> {
@@ -44,23 +45,15 @@ pub(super) struct List<V> {
     pub(super) listed_at: Moment,
 }
 
+#[derive_where(Default)]
 pub(super) struct Watches<W, V> {
     pub(super) progress: Map<W, Progress<V>>,
-    in_namespace: Map<Box<str>, Set<W>>,
+    in_namespace: Groups<Box<str>, W>,
     cluster_wide: Set<W>,
     pub(super) now: Moment,
 }
 
 impl<W: Copy + Hash + Eq, V> Watches<W, V> {
-    pub(super) fn new() -> Self {
-        Self {
-            progress: Map::default(),
-            in_namespace: Map::default(),
-            cluster_wide: Set::default(),
-            now: LONG_AGO,
-        }
-    }
-
     pub(super) fn tick(&mut self) -> Moment {
         self.now += 1;
         self.now
@@ -68,7 +61,7 @@ impl<W: Copy + Hash + Eq, V> Watches<W, V> {
 
     pub(super) fn add(&mut self, watch: W, namespace: Option<&str>) {
         match namespace {
-            Some(namespace) => self.in_namespace.entry(namespace.into()).or_default().insert(watch),
+            Some(namespace) => self.in_namespace.insert(namespace.into(), watch),
             None => self.cluster_wide.insert(watch),
         };
         let now = self.tick();
@@ -88,13 +81,8 @@ impl<W: Copy + Hash + Eq, V> Watches<W, V> {
     pub(super) fn remove(&mut self, watch: W) -> Option<Progress<V>> {
         let progress = self.progress.remove(&watch)?;
         self.cluster_wide.remove(&watch);
-        if let Some(namespace) = &progress.namespace
-            && let Some(watches) = self.in_namespace.get_mut(namespace)
-        {
-            watches.remove(&watch);
-            if watches.is_empty() {
-                self.in_namespace.remove(namespace);
-            }
+        if let Some(namespace) = &progress.namespace {
+            self.in_namespace.remove(namespace, &watch);
         }
         Some(progress)
     }
@@ -104,7 +92,7 @@ impl<W: Copy + Hash + Eq, V> Watches<W, V> {
         &self,
         namespace: &str,
     ) -> impl Iterator<Item = (W, &Progress<V>)> + use<'_, W, V> {
-        let watches = self.in_namespace.get(namespace).into_iter().flatten().chain(&self.cluster_wide);
+        let watches = self.in_namespace.get(namespace).chain(&self.cluster_wide);
         watches.map(|watch| (*watch, &self.progress[watch]))
     }
 
@@ -127,8 +115,7 @@ impl<W: Copy + Hash + Eq, V> Watches<W, V> {
 
     /// Keeps `key` from vanishing at the end of any list under way.
     pub(super) fn spare(&mut self, key: &ObjectKey) {
-        let watches = self.in_namespace.get(key.as_key_ref().namespace).into_iter().flatten();
-        for watch in watches.chain(&self.cluster_wide) {
+        for watch in self.in_namespace.get(key.as_key_ref().namespace).chain(&self.cluster_wide) {
             if let Some(list) = self.progress.get_mut(watch).and_then(|progress| progress.list.as_mut()) {
                 list.unlisted.remove(key);
             }

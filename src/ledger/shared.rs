@@ -20,7 +20,6 @@ pub struct SharedLedger {
 
 impl SharedLedger {
     /// A watch of `scope`.
-    #[must_use]
     pub fn new(versions: ResourceVersionMap, scope: Scope) -> Self {
         Self { versions, scope, list: None, has_listed: false, trusts_versions: true }
     }

@@ -6,6 +6,7 @@ use super::{
     record::{Held, Incoming, Outcome, Record, Sink},
 };
 use crate::{DefaultHashBuilder, Observation, ResourceVersion, Scope, Vanished};
+use derive_where::derive_where;
 use hashbrown::HashMap;
 use std::{hash::Hash, sync::Arc};
 use triomphe::HeaderSlice;
@@ -45,7 +46,6 @@ impl Sink<OwnedIdentity> for Vanishing<'_> {
 }
 
 /// An object that is gone, of which only this much is known.
-#[must_use]
 pub fn vanished(scope: &Scope, key: KeyRef<'_>, identity: Identity<'_>) -> Vanished {
     Vanished {
         scope: scope.clone(),
@@ -57,6 +57,7 @@ pub fn vanished(scope: &Scope, key: KeyRef<'_>, identity: Identity<'_>) -> Vanis
 }
 
 /// Watches `W` of any kinds, with one ledger for each kind and selector.
+#[derive_where(Default)]
 #[derive(Debug)]
 pub struct StorelessLedger<W> {
     scopes: HashMap<W, Scope, DefaultHashBuilder>,
@@ -66,7 +67,6 @@ pub struct StorelessLedger<W> {
 
 impl<W: Copy + Hash + Eq> StorelessLedger<W> {
     /// The number of objects known.
-    #[must_use]
     pub fn objects(&self) -> usize {
         self.objects
     }
@@ -77,7 +77,6 @@ impl<W: Copy + Hash + Eq> StorelessLedger<W> {
     }
 
     /// Whether the watches of `family` know an object under `key`.
-    #[must_use]
     pub fn knows(&self, family: &str, key: KeyRef<'_>) -> bool {
         self.ledgers.get(family).is_some_and(|ledger| ledger.shows(key))
     }
@@ -96,13 +95,13 @@ impl<W: Copy + Hash + Eq> StorelessLedger<W> {
     pub fn remove_watch(&mut self, watch: W) -> Vec<W> {
         let bequeath =
             |ledger: &mut Ledger<W, _>, _: &Scope| ledger.bequeath(watch, &mut Vanishing(None, Vec::new()));
-        let in_doubt = self.with_ledger(watch, bequeath).unwrap_or_default();
+        let must_relist = self.with_ledger(watch, bequeath).unwrap_or_default();
         if let Some(scope) = self.scopes.remove(&watch)
             && self.ledgers[scope.family()].watches.progress.is_empty()
         {
             self.ledgers.remove(scope.family());
         }
-        in_doubt.into_iter().collect()
+        must_relist.into_iter().collect()
     }
 
     /// As [`Ledger::age_floors`].
@@ -130,11 +129,5 @@ impl<W: Copy + Hash + Eq> StorelessLedger<W> {
         let result = work(ledger, scope);
         self.objects = elsewhere + ledger.holdings.len();
         Some(result)
-    }
-}
-
-impl<W> Default for StorelessLedger<W> {
-    fn default() -> Self {
-        Self { scopes: HashMap::default(), ledgers: HashMap::default(), objects: 0 }
     }
 }

@@ -7,24 +7,31 @@ use crate::{
     ResourceVersion,
     plain::{Groups, Map, Set, Trim},
 };
-use std::{collections::BTreeSet, fmt, hash::Hash, mem};
+use derive_where::derive_where;
+use futures::channel::oneshot;
+use std::{collections::BTreeSet, hash::Hash, mem};
 
 /// Somebody who waits, for a ledger of watches `W` and states `V`.
-pub trait Waiter<W, V> {
+pub struct Waiter<W, V> {
     /// What it waits for.
-    fn write(&self) -> &Write<W>;
+    pub write: Write<W>,
     /// Picks out a state that is too early whatever its version.
-    fn is_too_early(&self, state: &V) -> bool;
-    /// Whether it has stopped waiting.
-    fn has_left(&self) -> bool;
+    pub is_too_early: Box<dyn Fn(&V) -> bool + Send>,
+    /// Hears when the ledger has caught up. The waiter leaves by dropping the receiver.
+    pub done: oneshot::Sender<()>,
 }
 
 type Id = u64;
 
-/// The waiters `T` of one ledger. Tell it what the ledger is told, and then ask whom to release.
-pub struct Waiters<W, T> {
-    /// With the watch and the version that each is filed under, if that has yet to be reached.
-    all: Map<Id, (T, Option<(W, u64)>)>,
+/// A watch, and a version that it has yet to reach.
+type Filing<W> = (W, u64);
+
+type Filed<W, V> = (Waiter<W, V>, Option<Filing<W>>);
+
+/// The waiters of one ledger. Tell it what the ledger is told, and then have it release them.
+#[derive_where(Default)]
+pub struct Waiters<W, V> {
+    all: Map<Id, Filed<W, V>>,
     by_key: Groups<ObjectKey, Id>,
     by_namespace: Groups<Box<str>, Id>,
     by_laggard: Map<W, BTreeSet<(u64, Id)>>,
@@ -35,19 +42,17 @@ pub struct Waiters<W, T> {
     sweep_at: usize,
 }
 
-impl<W: Copy + Hash + Eq, T> Waiters<W, T> {
+impl<W: Copy + Hash + Eq, V: Held> Waiters<W, V> {
     /// Adds one, for the next [`Self::release`] to check.
-    pub fn add<V>(&mut self, waiter: T)
-    where
-        T: Waiter<W, V>,
-    {
+    pub fn add(&mut self, waiter: Waiter<W, V>) {
         if self.all.len() >= self.sweep_at {
-            self.to_check
-                .extend(self.all.iter().filter(|(_, (waiter, _))| waiter.has_left()).map(|(id, _)| *id));
+            self.to_check.extend(
+                self.all.iter().filter(|(_, (waiter, _))| waiter.done.is_canceled()).map(|(id, _)| *id),
+            );
             self.sweep_at = 2 * self.all.len().saturating_sub(self.to_check.len()) + 16;
         }
         self.next_id += 1;
-        let (id, key) = (self.next_id, &waiter.write().key);
+        let (id, key) = (self.next_id, &waiter.write.key);
         self.by_key.insert(key.clone(), id);
         self.by_namespace.insert(key.as_key_ref().namespace.into(), id);
         self.all.insert(id, (waiter, None));
@@ -70,18 +75,14 @@ impl<W: Copy + Hash + Eq, T> Waiters<W, T> {
         }
     }
 
-    /// Takes out those that `ledger` has caught up with, and some that have left.
-    pub fn release<V: Held>(&mut self, ledger: &Ledger<W, V>) -> Vec<T>
-    where
-        T: Waiter<W, V>,
-    {
+    /// Releases those that `ledger` has caught up with, and drops some that have left.
+    pub fn release(&mut self, ledger: &Ledger<W, V>) {
         let reached = |watch: W| ledger.watches.progress.get(&watch)?.reached.as_ref();
         for watch in mem::take(&mut self.moved) {
             if let Some((filed, reached)) = self.by_laggard.get(&watch).zip(reached(watch)) {
                 self.to_check.extend(filed.range(..=(reached.rank(), Id::MAX)).map(|(_, id)| *id));
             }
         }
-        let mut released: Vec<T> = Vec::new();
         for id in mem::take(&mut self.to_check) {
             let Some((waiter, filed)) = self.all.remove(&id) else { continue };
             if let Some((watch, rank)) = filed
@@ -91,39 +92,28 @@ impl<W: Copy + Hash + Eq, T> Waiters<W, T> {
             {
                 self.by_laggard.remove(&watch);
             }
-            let Write { key, version, .. } = waiter.write();
-            match ledger.laggard(waiter.write(), |state| waiter.is_too_early(state)) {
-                Some(watch) if !waiter.has_left() => {
+            let Write { key, version, .. } = &waiter.write;
+            match ledger.laggard(&waiter.write, &waiter.is_too_early) {
+                Some(watch) if !waiter.done.is_canceled() => {
                     let is_ahead = |version: &&ResourceVersion| {
                         version.is_orderable() && Some(*version) > reached(watch)
                     };
                     let filed = version.as_ref().filter(is_ahead).map(|version| (watch, version.rank()));
-                    filed.iter().for_each(|(_, rank)| {
-                        _ = self.by_laggard.entry(watch).or_default().insert((*rank, id))
-                    });
+                    if let Some((_, rank)) = filed {
+                        self.by_laggard.entry(watch).or_default().insert((rank, id));
+                    }
                     self.all.insert(id, (waiter, filed));
                 }
                 _ => {
                     self.by_key.remove(key, &id);
                     self.by_namespace.remove(key.as_key_ref().namespace, &id);
                     self.all.trim();
-                    released.push(waiter);
+                    waiter.done.send(()).ok();
                 }
             }
         }
-        released
     }
 }
 
-impl<W, T> Default for Waiters<W, T> {
-    fn default() -> Self {
-        let (all, by_key, by_namespace, by_laggard, to_check, moved) = Default::default();
-        Self { all, by_key, by_namespace, by_laggard, to_check, moved, next_id: 0, sweep_at: 0 }
-    }
-}
-
-impl<W, T> fmt::Debug for Waiters<W, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Waiters").field("len", &self.all.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Waiters<W, V>, len: |it| it.all.len());
+opaque_debug!(Waiter<W, V>);

@@ -5,15 +5,14 @@ use super::{
     change::{Entry, prefetch_entry},
 };
 use crate::trie::{Editor, prefetch, routes};
-use std::{
-    fmt,
-    hash::{BuildHasher, Hash},
-};
+use derive_where::derive_where;
+use std::hash::{BuildHasher, Hash};
 
 /// Writes are made in the order of their hashes, so they are fetched this many ahead.
 const LOOKAHEAD: usize = 16;
 
 /// Writes that [`SnapshotMap::apply`](crate::SnapshotMap::apply) makes in order, as one step.
+#[derive_where(Default)]
 #[must_use = "a batch does nothing until it is applied"]
 pub struct Batch<K, V>(Vec<Write<K, V>>);
 
@@ -34,7 +33,7 @@ impl<K, V> Write<K, V> {
 impl<K, V> Batch<K, V> {
     /// A batch with no writes.
     pub fn new() -> Self {
-        Self(Vec::new())
+        Self::default()
     }
 
     /// Adds a write that sets the value for `key`.
@@ -91,12 +90,6 @@ impl<K, V> Batch<K, V> {
     }
 }
 
-impl<K, V> Default for Batch<K, V> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl<K, V> Extend<(K, V)> for Batch<K, V> {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
         self.0.extend(entries.into_iter().map(|entry| Write::Insert(Entry::new(entry))));
@@ -119,8 +112,4 @@ impl<K: Hash + Eq, V, S: BuildHasher + Default> FromIterator<(K, V)> for MapSnap
     }
 }
 
-impl<K, V> fmt::Debug for Batch<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batch").field("writes", &self.0.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Batch<K, V>, writes: |it| it.0.len());

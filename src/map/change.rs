@@ -1,6 +1,7 @@
 //! One key's step from an old value to a new one.
 
 use crate::trie::prefetch;
+use derive_where::derive_where;
 use std::fmt;
 
 /// Behind a pointer, so that copying a leaf or recording a change clones no key or value.
@@ -12,6 +13,7 @@ pub(super) fn prefetch_entry<K, V>(entry: &Entry<K, V>) {
 }
 
 /// An entry that was added, replaced or removed. `Debug` shows the key but no value.
+#[derive_where(Clone)]
 pub struct Change<K, V> {
     pub(super) old: Option<Entry<K, V>>,
     /// The new entry, or the old one again after a removal.
@@ -44,12 +46,6 @@ impl<K, V> Change<K, V> {
     #[must_use]
     pub fn new_value(&self) -> Option<&V> {
         (!self.is_removal).then_some(&self.latest.1)
-    }
-}
-
-impl<K, V> Clone for Change<K, V> {
-    fn clone(&self) -> Self {
-        Self { old: self.old.clone(), latest: self.latest.clone(), is_removal: self.is_removal }
     }
 }
 

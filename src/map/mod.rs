@@ -10,10 +10,8 @@ pub use snapshot::{MapIntoIter, MapIter, MapSnapshot};
 
 use crate::{DefaultHashBuilder, Equivalent, Feed, Subscription};
 use change::Entry;
-use std::{
-    fmt,
-    hash::{BuildHasher, Hash},
-};
+use derive_where::derive_where;
+use std::hash::{BuildHasher, Hash};
 
 /// A map with lock-free reads and writes, atomic batches, O(1) snapshots and a change feed.
 ///
@@ -35,6 +33,7 @@ use std::{
 /// assert_eq!(before.get("http"), Some(&80));
 /// assert_eq!(before.diff(&ports.snapshot()).count(), 2);
 /// ```
+#[derive_where(Default; S)]
 pub struct SnapshotMap<K, V, S: Clone = DefaultHashBuilder> {
     feed: Feed<MapSnapshot<K, V, S>, Change<K, V>>,
 }
@@ -165,12 +164,6 @@ impl<K, V, S: Clone> Clone for SnapshotMap<K, V, S> {
     }
 }
 
-impl<K, V, S: Clone + Default> Default for SnapshotMap<K, V, S> {
-    fn default() -> Self {
-        Self::with_hasher(S::default())
-    }
-}
-
 impl<K: Hash + Eq, V, S: BuildHasher + Clone + Default> FromIterator<(K, V)> for SnapshotMap<K, V, S> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
         MapSnapshot::from_iter(entries).into()
@@ -188,8 +181,4 @@ where
     }
 }
 
-impl<K, V, S: Clone> fmt::Debug for SnapshotMap<K, V, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SnapshotMap").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(SnapshotMap<K, V, S: Clone>, len: |it| it.len());

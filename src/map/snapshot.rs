@@ -5,15 +5,14 @@ use crate::{
     DefaultHashBuilder, Equivalent,
     trie::{self, Trie, public_iterator},
 };
-use std::{
-    fmt,
-    hash::{BuildHasher, Hash},
-};
+use derive_where::derive_where;
+use std::hash::{BuildHasher, Hash};
 
 /// An owned map that no other thread can change. Cloning it is O(1).
 ///
 /// Editing a snapshot changes only that copy, in O(log n). `Debug` shows the length alone, because
 /// values may be secret.
+#[derive_where(Clone, Default; S)]
 pub struct MapSnapshot<K, V, S = DefaultHashBuilder> {
     pub(super) entries: Trie<Entry<K, V>>,
     pub(super) hasher: S,
@@ -131,23 +130,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> MapSnapshot<K, V, S> {
     }
 }
 
-impl<K, V, S: Clone> Clone for MapSnapshot<K, V, S> {
-    fn clone(&self) -> Self {
-        Self { entries: self.entries.clone(), hasher: self.hasher.clone() }
-    }
-}
-
-impl<K, V, S: Default> Default for MapSnapshot<K, V, S> {
-    fn default() -> Self {
-        Self::with_hasher(S::default())
-    }
-}
-
-impl<K, V, S> fmt::Debug for MapSnapshot<K, V, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MapSnapshot").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(MapSnapshot<K, V, S>, len: |it| it.len());
 
 impl<K: Hash + Eq, V: PartialEq, S: BuildHasher> PartialEq for MapSnapshot<K, V, S> {
     fn eq(&self, other: &Self) -> bool {
@@ -165,30 +148,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> Extend<(K, V)> for MapSnapshot<K, V, S> {
     }
 }
 
-impl<'a, K, V, S> IntoIterator for &'a MapSnapshot<K, V, S> {
-    type Item = (&'a K, &'a V);
-    type IntoIter = MapIter<'a, K, V>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.iter()
-    }
-}
-
-impl<K: Clone, V: Clone, S> IntoIterator for MapSnapshot<K, V, S> {
-    type Item = (K, V);
-    type IntoIter = MapIntoIter<K, V>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        MapIntoIter(trie::IntoIter::new(self.entries))
-    }
-}
-
 public_iterator! {
     /// Borrows the entries of a [`MapSnapshot`].
-    MapIter['a, K, V](trie::Iter<'a, Entry<K, V>>) -> (&'a K, &'a V), [], |entry| (&entry.0, &entry.1)
+    MapIter['a, K, V](trie::Iter<'a, Entry<K, V>>) -> (&'a K, &'a V), [], |entry| (&entry.0, &entry.1);
+    for<S> |map: &'a MapSnapshot<K, V, S>| map.iter()
 }
 
 public_iterator! {
     /// Owns a [`MapSnapshot`] and yields clones of its entries.
-    MapIntoIter[K, V](trie::IntoIter<Entry<K, V>>) -> (K, V), [K: Clone, V: Clone], Entry::unwrap_or_clone
+    MapIntoIter[K, V](trie::IntoIter<Entry<K, V>>) -> (K, V), [K: Clone, V: Clone], Entry::unwrap_or_clone;
+    for<S> |map: MapSnapshot<K, V, S>| MapIntoIter(trie::IntoIter::new(map.entries))
 }

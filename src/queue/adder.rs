@@ -2,7 +2,8 @@
 
 use super::lanes::Priority;
 use crate::mpsc::Producer;
-use std::{fmt, time::Duration};
+use derive_where::derive_where;
+use std::time::Duration;
 
 pub(super) struct Addition<K> {
     pub(super) key: K,
@@ -15,6 +16,7 @@ pub(super) struct Addition<K> {
 /// Adding is lock-free. An addition waits in a list until the queue's owner collects it, and takes effect then. Once
 /// the queue is dropped, nothing is kept. Only the first addition after a collection wakes the owner, so a thread that
 /// stalls just before that delays the wake-up.
+#[derive_where(Clone)]
 pub struct Adder<K>(pub(super) Producer<Addition<K>>);
 
 impl<K> Adder<K> {
@@ -29,14 +31,4 @@ impl<K> Adder<K> {
     }
 }
 
-impl<K> Clone for Adder<K> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<K> fmt::Debug for Adder<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Adder").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Adder<K>);

@@ -1,10 +1,13 @@
 //! Why a key is queued.
 
+use derive_where::derive_where;
 use smallvec::SmallVec;
+use std::fmt;
 
 const MOST_NAMED: usize = 8;
 
 /// The first 8 distinct causes for which a key was added, and a count of the rest.
+#[derive_where(Default)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Causes<C> {
     named: SmallVec<[C; 1]>,
@@ -22,6 +25,12 @@ impl<C> Causes<C> {
     #[must_use]
     pub fn more(&self) -> usize {
         self.more
+    }
+
+    /// Whether there are none. A controller's reconcile always has one.
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.named.is_empty()
     }
 }
 
@@ -47,14 +56,20 @@ impl<C: PartialEq> Causes<C> {
     }
 }
 
-impl<C> Default for Causes<C> {
-    fn default() -> Self {
-        Self { named: SmallVec::new(), more: 0 }
-    }
-}
-
 impl<C> From<Option<C>> for Causes<C> {
     fn from(cause: Option<C>) -> Self {
         Self { named: cause.map_or_else(SmallVec::new, |cause| SmallVec::from_buf([cause])), more: 0 }
+    }
+}
+
+impl<C: fmt::Display> fmt::Display for Causes<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((first, rest)) = self.named().split_first() else { return f.write_str("none") };
+        write!(f, "{first}")?;
+        rest.iter().try_for_each(|cause| write!(f, ", {cause}"))?;
+        match self.more() {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
     }
 }

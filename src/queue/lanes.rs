@@ -1,5 +1,6 @@
 //! The keys that are ready, in one first-in, first-out lane for each priority.
 
+use derive_where::derive_where;
 use std::collections::VecDeque;
 
 /// Which keys are taken first. A lane that has been passed over seven times goes next, so none starves.
@@ -19,19 +20,17 @@ const MOST_TURNS_MISSED: u8 = 7;
 /// A lane keeps room for this many items when it runs empty.
 const KEPT_CAPACITY: usize = 32;
 
+#[derive_where(Default)]
 struct Lane<T> {
     items: VecDeque<T>,
     turns_missed: u8,
 }
 
 /// Indexed by priority.
+#[derive_where(Default)]
 pub(super) struct Lanes<T>([Lane<T>; 3]);
 
 impl<T> Lanes<T> {
-    pub(super) fn new() -> Self {
-        Self([(); 3].map(|()| Lane { items: VecDeque::new(), turns_missed: 0 }))
-    }
-
     pub(super) fn push(&mut self, priority: Priority, item: T) {
         self.0[priority as usize].items.push_back(item);
     }

@@ -29,12 +29,12 @@ pub use lanes::Priority;
 
 use crate::{DefaultHashBuilder, mpsc::Consumer, plain::is_sparse};
 use adder::Addition;
+use derive_where::derive_where;
 use hashbrown::{HashTable, hash_table};
 use order::{Order, Place};
 use request::{Nanos, Request, nanos};
 use std::{
     collections::VecDeque,
-    fmt,
     hash::{BuildHasher, Hash},
     mem,
     task::Waker,
@@ -96,6 +96,7 @@ pub struct Work<K, C = ()> {
 /// queue.advance(Duration::from_secs(5));
 /// assert_eq!(queue.take().unwrap().key, "invoice");
 /// ```
+#[derive_where(Default)]
 pub struct Queue<K, C = ()> {
     entries: HashTable<Entry<K, C>>,
     hasher: DefaultHashBuilder,
@@ -201,6 +202,11 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
             *ready -= 1;
             Some(Work { key, priority, waited: Duration::from_nanos(*now - since), causes })
         })
+    }
+
+    /// The next key that is ready, for work that the owner does before it takes another.
+    pub(crate) fn take_done(&mut self) -> Option<K> {
+        Some(self.take()?.key).inspect(|key| self.done(key))
     }
 
     /// Ends the run of `key`. If it was added meanwhile, it is queued again.
@@ -317,22 +323,4 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
     }
 }
 
-impl<K, C> Default for Queue<K, C> {
-    fn default() -> Self {
-        Self {
-            entries: HashTable::new(),
-            hasher: DefaultHashBuilder::default(),
-            order: Order::new(),
-            debounce: 0,
-            additions: Consumer::default(),
-            collected: Vec::new(),
-            bulk: VecDeque::new(),
-        }
-    }
-}
-
-impl<K, C> fmt::Debug for Queue<K, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue").field("depth", &self.order.ready).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Queue<K, C>, depth: |it| it.order.ready);

@@ -23,6 +23,7 @@ impl Place {
 }
 
 /// A key's hash and its ticket are enough to find it, so no key is cloned, hashed or compared here.
+#[derive(Default)]
 pub(super) struct Order {
     pub(super) now: Nanos,
     pub(super) lanes: Lanes<(u64, Ticket)>,
@@ -33,10 +34,6 @@ pub(super) struct Order {
 }
 
 impl Order {
-    pub(super) fn new() -> Self {
-        Self { now: 0, lanes: Lanes::new(), timers: BTreeMap::new(), last_ticket: 0, ready: 0 }
-    }
-
     pub(super) fn place<C>(&mut self, hash: u64, request: &Request<C>) -> Place {
         let until = request.ready_at();
         if until <= self.now {

@@ -5,13 +5,12 @@ use crate::{
     multimap::{Group, Link},
     trie::{Editor, Route, Trie, distinct, routes},
 };
+use derive_where::derive_where;
 use smallvec::SmallVec;
-use std::{
-    fmt,
-    hash::{BuildHasher, Hash},
-};
+use std::hash::{BuildHasher, Hash};
 
 /// Writes that [`RefIndex::apply`](crate::RefIndex::apply) makes in order, as one step.
+#[derive_where(Default)]
 #[must_use = "a batch does nothing until it is applied"]
 pub struct RefBatch<Owner, Target> {
     /// Each ends with the removal of a target, which needs all the writes before it to be made.
@@ -30,7 +29,7 @@ enum Edit<Target> {
 impl<Owner, Target> RefBatch<Owner, Target> {
     /// A batch with no writes.
     pub fn new() -> Self {
-        Self { closed: Vec::new(), open: Vec::new() }
+        Self::default()
     }
 
     /// Adds a write that makes `targets` all that `owner` refers to.
@@ -57,6 +56,10 @@ impl<Owner, Target> RefBatch<Owner, Target> {
     pub fn remove_target(&mut self, target: Target) -> &mut Self {
         self.closed.push((std::mem::take(&mut self.open), target));
         self
+    }
+
+    fn len(&self) -> usize {
+        self.closed.iter().map(|(writes, _)| writes.len() + 1).sum::<usize>() + self.open.len()
     }
 
     fn with(&mut self, owner: Owner, edit: Edit<Target>) -> &mut Self {
@@ -142,12 +145,6 @@ where
     }
 }
 
-impl<Owner, Target> Default for RefBatch<Owner, Target> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl<Owner, Target> Extend<(Owner, Target)> for RefBatch<Owner, Target> {
     fn extend<I: IntoIterator<Item = (Owner, Target)>>(&mut self, edges: I) {
         self.open.extend(edges.into_iter().map(|(owner, target)| Write(owner, Edit::Insert(target))));
@@ -162,9 +159,4 @@ impl<Owner, Target> FromIterator<(Owner, Target)> for RefBatch<Owner, Target> {
     }
 }
 
-impl<Owner, Target> fmt::Debug for RefBatch<Owner, Target> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let writes = self.closed.iter().map(|(writes, _)| writes.len() + 1).sum::<usize>() + self.open.len();
-        f.debug_struct("RefBatch").field("writes", &writes).finish_non_exhaustive()
-    }
-}
+opaque_debug!(RefBatch<Owner, Target>, writes: |it| it.len());

@@ -11,10 +11,7 @@ use crate::{
     root::Root,
     trie::{Trie, distinct},
 };
-use std::{
-    fmt,
-    hash::{BuildHasher, Hash},
-};
+use std::hash::{BuildHasher, Hash};
 
 /// Which owners refer to which targets, answered from either side.
 ///
@@ -205,8 +202,4 @@ where
     }
 }
 
-impl<Owner, Target, S: Clone> fmt::Debug for RefIndex<Owner, Target, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RefIndex").field("edges", &self.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(RefIndex<Owner, Target, S: Clone>, edges: |it| it.len());

@@ -6,12 +6,11 @@ use crate::{
     root::{Edited, State},
     trie::{Distinct, Trie},
 };
-use std::{
-    fmt,
-    hash::{BuildHasher, Hash},
-};
+use derive_where::derive_where;
+use std::hash::{BuildHasher, Hash};
 
 /// A [`RefIndex`](crate::RefIndex) at one instant. Its two directions always agree.
+#[derive_where(Clone; S)]
 pub struct RefSnapshot<Owner, Target, S = DefaultHashBuilder> {
     pub(super) by_owner: MultiMap<Owner, Target>,
     pub(super) by_target: MultiMap<Target, Owner>,
@@ -21,7 +20,7 @@ pub struct RefSnapshot<Owner, Target, S = DefaultHashBuilder> {
 
 impl<Owner, Target, S> RefSnapshot<Owner, Target, S> {
     pub(super) fn with_hasher(hasher: S) -> Self {
-        Self { by_owner: MultiMap(Trie::Empty), by_target: MultiMap(Trie::Empty), edges: 0, hasher }
+        Self { by_owner: MultiMap::default(), by_target: MultiMap::default(), edges: 0, hasher }
     }
 
     /// The number of edges.
@@ -145,21 +144,6 @@ where
     }
 }
 
-impl<Owner, Target, S: Clone> Clone for RefSnapshot<Owner, Target, S> {
-    fn clone(&self) -> Self {
-        Self {
-            by_owner: self.by_owner.clone(),
-            by_target: self.by_target.clone(),
-            edges: self.edges,
-            hasher: self.hasher.clone(),
-        }
-    }
-}
-
 impl<Owner, Target, S: Clone> State for RefSnapshot<Owner, Target, S> {}
 
-impl<Owner, Target, S> fmt::Debug for RefSnapshot<Owner, Target, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RefSnapshot").field("edges", &self.edges).finish_non_exhaustive()
-    }
-}
+opaque_debug!(RefSnapshot<Owner, Target, S>, edges: |it| it.edges);

@@ -1,7 +1,7 @@
 //! Jobs that several workers share out among themselves.
 
 use crate::{primitives::AtomicU64, take_cell::TakeCell};
-use std::{fmt, sync::atomic::Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Each job goes to one taker, in order. Taking is lock-free.
 pub struct Jobs<T> {
@@ -27,8 +27,4 @@ impl<T> FromIterator<T> for Jobs<T> {
     }
 }
 
-impl<T> fmt::Debug for Jobs<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Jobs").field("left", &self.left()).finish()
-    }
-}
+opaque_debug!(Jobs<T>, left: |it| it.left());

@@ -1,4 +1,4 @@
-//! Which object a controller reconciles next, and when. It serves `kube-lockfree` alone, and may change in any release.
+//! Which object a controller reconciles next, and when.
 //!
 //! A scheduler has one owner, who does no more than pass changes in and start the runs:
 //!
@@ -23,6 +23,7 @@
 
 mod backoff;
 mod echoes;
+mod freshness;
 mod jobs;
 mod write;
 mod writes;
@@ -34,20 +35,20 @@ pub use writes::WriteLog;
 
 use crate::{
     ObjectKey,
-    dependency::{Dependencies, Reads, Recorder, priority_among},
+    dependency::{Dependencies, Reads, priority_among},
     plain::{Map, Trim},
     queue::{Causes, Priority, Queue, Work},
     table::{RowChange, TermSpace},
 };
 use backoff::Attempt;
 use echoes::{History, Objects, Running, Verdict};
-use std::{cell::LazyCell, fmt, hash::Hash, sync::Arc, time::Duration};
+use freshness::Freshness;
+use std::{cell::LazyCell, hash::Hash, sync::Arc, time::Duration};
 use write::Author;
 
 /// Why an object runs. A scheduler makes some causes of its own.
 pub trait Cause: PartialEq + Clone {
     /// The same change, as an echo.
-    #[must_use]
     fn into_echo(self) -> Self;
 }
 
@@ -60,6 +61,13 @@ pub struct Run<C> {
     pub writes: WriteLog,
     /// Why it runs.
     pub causes: Causes<C>,
+    pub(crate) freshness: Freshness,
+}
+
+impl Cause for crate::Cause {
+    fn into_echo(self) -> Self {
+        Self { kind: crate::CauseKind::OwnWrite, ..self }
+    }
 }
 
 /// How a run ended.
@@ -88,7 +96,6 @@ pub enum Ended {
 pub struct Scheduler<C> {
     /// Where the wake-ups go that cannot be echoes.
     pub dependencies: Dependencies<ObjectKey, C>,
-    recorder: Recorder<ObjectKey>,
     objects: Objects<C>,
     debounce: Duration,
     skips_echoes: bool,
@@ -97,12 +104,10 @@ pub struct Scheduler<C> {
 
 impl<C: Cause> Scheduler<C> {
     /// A scheduler with no objects.
-    #[must_use]
     pub fn new(debounce: Duration, skips_echoes: bool) -> Self {
         let mut dependencies: Dependencies<ObjectKey, C> = Dependencies::default();
         dependencies.queue.set_debounce(debounce);
         Self {
-            recorder: dependencies.recorder(),
             dependencies,
             objects: Objects { running: Map::default(), histories: Map::default() },
             debounce,
@@ -123,7 +128,7 @@ impl<C: Cause> Scheduler<C> {
     }
 
     /// Queues the readers of a change. `describe` and `cause` run only if they are needed.
-    pub fn wake<K: Hash, V: 'static>(
+    pub fn wake<K: Hash + 'static, V: 'static>(
         &mut self,
         change: &RowChange<K, V>,
         describe: impl FnOnce() -> Option<Transition>,
@@ -183,13 +188,11 @@ impl<C: Cause> Scheduler<C> {
     }
 
     /// Whether `object` has kept any writes.
-    #[must_use]
     pub fn has_written(&self, object: &ObjectKey) -> bool {
         self.objects.histories.get(object).is_some_and(|history| history.writes.is_some())
     }
 
     /// The writes of the object's last run that `input` is not known to show.
-    #[must_use]
     pub fn awaited_by(&self, object: &ObjectKey, input: TermSpace) -> Vec<Arc<Write>> {
         let writes = self.objects.histories.get(object).and_then(|history| history.writes.as_ref());
         writes.map_or_else(Vec::new, |writes| writes.awaited_by(input).cloned().collect())
@@ -223,8 +226,13 @@ impl<C: Cause> Scheduler<C> {
             causes.add(timer(attempt.is_retry));
         }
         self.dependencies.mark_unread(&key);
-        let reads = self.recorder.begin(key.clone());
-        let run = Arc::new(Run { reads, writes: WriteLog::after(earlier), causes });
+        let reads = self.dependencies.begin(key.clone());
+        let run = Arc::new(Run {
+            reads,
+            writes: WriteLog::after(earlier),
+            causes,
+            freshness: Freshness::default(),
+        });
         let running = Running {
             run: Arc::clone(&run),
             began_at: self.now,
@@ -241,7 +249,8 @@ impl<C: Cause> Scheduler<C> {
     /// dependencies from now on.
     pub fn begin_unscheduled(&mut self, object: ObjectKey, causes: Causes<C>) -> Arc<Run<C>> {
         self.dependencies.forget(&object);
-        Arc::new(Run { reads: self.recorder.begin(object), writes: WriteLog::default(), causes })
+        let reads = self.dependencies.begin(object);
+        Arc::new(Run { reads, writes: WriteLog::default(), causes, freshness: Freshness::default() })
     }
 
     /// Each object that has a run now, and when that began.
@@ -336,8 +345,4 @@ impl<C: Cause> Scheduler<C> {
     }
 }
 
-impl<C> fmt::Debug for Scheduler<C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scheduler").field("running", &self.objects.running.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Scheduler<C>, running: |it| it.objects.running.len());

@@ -91,7 +91,6 @@ impl Write {
     }
 
     /// The state in the answer.
-    #[must_use]
     pub fn state(&self) -> Option<&State> {
         match &self.effect {
             Effect::Created(state) | Effect::Stored { state, .. } => Some(state),
@@ -103,14 +102,12 @@ impl Write {
     ///
     /// A write that changes something gets a version that nobody has seen. Any other version comes from a write that
     /// changed nothing, or from a restored cluster, whose versions the cache has passed without seeing these states.
-    #[must_use]
     pub fn is_new_to(&self, cache: TermSpace, version: &ResourceVersion) -> bool {
         version.is_orderable()
             && self.before(cache).is_none_or(|before| Some(version) > before.newest.as_ref())
     }
 
     /// A version that a watch of `cache` must reach. Without one, only the server can say what that cache should hold.
-    #[must_use]
     pub fn version_for(&self, cache: TermSpace) -> Option<&ResourceVersion> {
         if let Effect::Deleted(uid) = self.effect {
             return self.before(cache)?.held.as_ref().filter(|held| held.uid == uid)?.version.as_ref();
@@ -119,7 +116,6 @@ impl Write {
     }
 
     /// Whether the write removed `state`, whatever its version says.
-    #[must_use]
     pub fn has_removed(&self, state: &State) -> bool {
         match &self.effect {
             Effect::Deleted(uid) => state.uid == *uid,
@@ -133,7 +129,6 @@ impl Write {
     }
 
     /// Whether the state that `cache` holds now is enough to prove that it shows this write, or something later.
-    #[must_use]
     pub fn is_shown_by(&self, cache: TermSpace, held: Option<&State>) -> bool {
         if held.is_some_and(|held| self.has_removed(held)) {
             return false;

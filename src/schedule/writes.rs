@@ -8,7 +8,7 @@ use crate::{
 };
 use smallvec::SmallVec;
 use std::{
-    fmt, mem,
+    mem,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{
@@ -145,7 +145,6 @@ impl WriteLog {
     }
 
     /// The version in the answer to the last write of an object.
-    #[must_use]
     pub fn last_version(&self, resource: Term, key: &ObjectKey) -> Option<ResourceVersion> {
         let writes = self.lock();
         writes
@@ -161,13 +160,11 @@ impl WriteLog {
 
     /// Whether it has no writes.
     #[inline]
-    #[must_use]
     pub fn is_empty(&self) -> bool {
         !self.has_writes.load(Acquire)
     }
 
     /// Those that `input` is not known to show. With a `key`, only those that a read of that key could find.
-    #[must_use]
     pub fn awaited_by(&self, input: TermSpace, key: Option<KeyRef<'_>>) -> Vec<Arc<Write>> {
         let Some(writes) = &*self.lock() else { return Vec::new() };
         let awaited = |noted: &Noted| (!noted.shown_by.contains(&input)).then(|| Arc::clone(&noted.write));
@@ -199,8 +196,4 @@ impl WriteLog {
     }
 }
 
-impl fmt::Debug for WriteLog {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WriteLog").field("sent", &self.sent()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(WriteLog, sent: |it| it.sent());

@@ -5,10 +5,8 @@ mod snapshot;
 pub use snapshot::{SetChange, SetIntoIter, SetIter, SetSnapshot};
 
 use crate::{DefaultHashBuilder, Equivalent, Feed, Subscription};
-use std::{
-    fmt,
-    hash::{BuildHasher, Hash},
-};
+use derive_where::derive_where;
+use std::hash::{BuildHasher, Hash};
 
 /// A set with lock-free reads and writes, atomic batches, O(1) snapshots and a change feed.
 ///
@@ -22,6 +20,7 @@ use std::{
 /// ready.apply([SetChange::Remove("a"), SetChange::Insert("b")]);
 /// assert_eq!(Vec::from_iter(ready.snapshot()), ["b"]);
 /// ```
+#[derive_where(Default; S)]
 pub struct SnapshotSet<T, S: Clone = DefaultHashBuilder> {
     feed: Feed<SetSnapshot<T, S>, SetChange<T>>,
 }
@@ -121,12 +120,6 @@ impl<T, S: Clone> Clone for SnapshotSet<T, S> {
     }
 }
 
-impl<T, S: Clone + Default> Default for SnapshotSet<T, S> {
-    fn default() -> Self {
-        Self::with_hasher(S::default())
-    }
-}
-
 impl<T: Hash + Eq + Clone, S: BuildHasher + Clone + Default> FromIterator<T> for SnapshotSet<T, S> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         SetSnapshot::from_iter(items).into()
@@ -139,8 +132,4 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static, S: BuildHasher + Clone> Exten
     }
 }
 
-impl<T, S: Clone> fmt::Debug for SnapshotSet<T, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SnapshotSet").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(SnapshotSet<T, S: Clone>, len: |it| it.len());

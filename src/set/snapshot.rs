@@ -4,6 +4,7 @@ use crate::{
     DefaultHashBuilder, Equivalent,
     trie::{self, Editor, Trie, prefetch_key, public_iterator, routes},
 };
+use derive_where::derive_where;
 use std::{
     convert::identity,
     fmt,
@@ -14,6 +15,7 @@ use std::{
 ///
 /// Editing a snapshot changes only that copy, in O(log n). Items are stored inline, and an edit
 /// clones up to 16 of them, so items that are cheap to clone make for faster writes.
+#[derive_where(Clone, Default; S)]
 pub struct SetSnapshot<T, S = DefaultHashBuilder> {
     items: Trie<T>,
     hasher: S,
@@ -159,18 +161,6 @@ impl<T: Hash + Eq, S: BuildHasher> SetSnapshot<T, S> {
     }
 }
 
-impl<T, S: Clone> Clone for SetSnapshot<T, S> {
-    fn clone(&self) -> Self {
-        Self::from_parts(self.items.clone(), self.hasher.clone())
-    }
-}
-
-impl<T, S: Default> Default for SetSnapshot<T, S> {
-    fn default() -> Self {
-        Self::with_hasher(S::default())
-    }
-}
-
 impl<T: fmt::Debug, S> fmt::Debug for SetSnapshot<T, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self).finish()
@@ -200,30 +190,14 @@ impl<T: Hash + Eq + Clone, S: BuildHasher + Default> FromIterator<T> for SetSnap
     }
 }
 
-impl<'a, T, S> IntoIterator for &'a SetSnapshot<T, S> {
-    type Item = &'a T;
-    type IntoIter = SetIter<'a, T>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.iter()
-    }
-}
-
-impl<T: Clone, S> IntoIterator for SetSnapshot<T, S> {
-    type Item = T;
-    type IntoIter = SetIntoIter<T>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        SetIntoIter(trie::IntoIter::new(self.items))
-    }
-}
-
 public_iterator! {
     /// Borrows the items of a [`SetSnapshot`].
-    SetIter['a, T](trie::Iter<'a, T>) -> &'a T, [], identity
+    SetIter['a, T](trie::Iter<'a, T>) -> &'a T, [], identity;
+    for<S> |set: &'a SetSnapshot<T, S>| set.iter()
 }
 
 public_iterator! {
     /// Owns a [`SetSnapshot`] and yields clones of its items.
-    SetIntoIter[T](trie::IntoIter<T>) -> T, [T: Clone], identity
+    SetIntoIter[T](trie::IntoIter<T>) -> T, [T: Clone], identity;
+    for<S> |set: SetSnapshot<T, S>| SetIntoIter(trie::IntoIter::new(set.items))
 }

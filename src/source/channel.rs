@@ -1,21 +1,34 @@
 //! A source that other threads feed.
+//!
+//! One atomic *state* counts the events that were accepted and not yet collected, and says whether the channel is closed.
+//!
+//! 1. A sender counts its event, unless the channel is full or closed.
+//! 2. It pushes the event, and wakes the receiver.
+//! 3. The receiver collects what was pushed, and takes that off the count.
+//!
+//! The source ends only once the channel is closed and the count is zero, so no accepted event is lost.
 
 use crate::{
-    primitives::AtomicWaker,
-    root::{Root, State},
-    stack::Stack,
-    take_cell::TakeCell,
+    mpsc::{Consumer, Producer},
+    primitives::AtomicU64,
 };
-use futures_core::Stream;
+use derive_more::{Debug, Display};
+use derive_where::derive_where;
+use futures::Stream;
 use std::{
-    collections::VecDeque,
     convert::Infallible,
     error::Error,
-    fmt,
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::Ordering::{AcqRel, Acquire},
+    },
     task::{Context, Poll},
+    vec,
 };
+
+/// The bit of the state that is no part of the count.
+const CLOSED: u64 = 1 << 63;
 
 /// A lock-free channel whose receiving end is an [`EventSource`](super::EventSource).
 ///
@@ -32,67 +45,41 @@ use std::{
 /// # Ok::<(), source::SendError<&str>>(())
 /// ```
 pub fn channel<T>(name: impl Into<String>, capacity: usize) -> (Sender<T>, Receiver<T>) {
-    let name: Arc<str> = name.into().into();
-    let queue = Queue { events: Stack::new(), len: 0, is_closed: false };
-    let shared = Arc::new(Shared { queue: Root::new(queue), receiver: AtomicWaker::new(), capacity });
-    let sender = Sender { name: Arc::clone(&name), open: Arc::new(Open(Arc::clone(&shared))) };
-    (sender, Receiver { name, shared, collected: VecDeque::new() })
+    let (name, events) = (name.into(), Consumer::default());
+    let shared = Arc::new(Shared { name, state: AtomicU64::new(0), events: events.producer(), capacity });
+    let sender = Sender(Arc::new(Closer(Arc::clone(&shared))));
+    (sender, Receiver { closer: Closer(shared), events, collected: vec::IntoIter::default() })
 }
-
-/// The receiver takes an event out if the send succeeded, and else the sender does.
-fn take<T>(event: &TakeCell<T>) -> T {
-    event.take().expect("an event is taken once")
-}
-
-struct Queue<T> {
-    events: Stack<Arc<TakeCell<T>>>,
-    len: usize,
-    is_closed: bool,
-}
-
-impl<T> Clone for Queue<T> {
-    fn clone(&self) -> Self {
-        Self { events: self.events.clone(), ..*self }
-    }
-}
-
-impl<T> State for Queue<T> {}
 
 struct Shared<T> {
-    queue: Root<Queue<T>>,
-    receiver: AtomicWaker,
+    name: String,
+    state: AtomicU64,
+    events: Producer<T>,
     capacity: usize,
 }
 
-impl<T> Shared<T> {
-    fn close(&self) {
-        self.queue.update(|queue| (Some(Queue { is_closed: true, ..queue.clone() }), ()));
-        self.receiver.wake();
-    }
+/// Closes the channel when it is dropped. The receiver has one, and the senders share one.
+struct Closer<T>(Arc<Shared<T>>);
 
-    /// Takes all that is queued, and says whether more may come.
-    fn collect(&self) -> (VecDeque<Arc<TakeCell<T>>>, bool) {
-        let taken = self.queue.update(|queue| {
-            ((queue.len > 0).then(|| Queue { events: Stack::new(), len: 0, ..*queue }), queue.clone())
-        });
-        (taken.events.oldest_first(), !taken.is_closed)
+impl<T> Closer<T> {
+    fn close(&self) {
+        self.0.state.fetch_or(CLOSED, AcqRel);
+        self.0.events.wake();
     }
 }
 
-/// Closes the channel when the last sender lets go of it.
-struct Open<T>(Arc<Shared<T>>);
-
-impl<T> Drop for Open<T> {
+impl<T> Drop for Closer<T> {
     fn drop(&mut self) {
-        self.0.close();
+        self.close();
     }
 }
 
 /// The sending end of a [`channel`].
-pub struct Sender<T> {
-    name: Arc<str>,
-    open: Arc<Open<T>>,
-}
+#[derive_where(Clone)]
+#[derive(Debug, Display)]
+#[display("{}", self.0.0.name)]
+#[debug("Sender({self})")]
+pub struct Sender<T>(Arc<Closer<T>>);
 
 impl<T> Sender<T> {
     /// Queues `event` without waiting.
@@ -100,83 +87,67 @@ impl<T> Sender<T> {
     /// # Errors
     /// Hands the event back if the channel is full or closed.
     pub fn send(&self, event: T) -> Result<(), SendError<T>> {
-        let shared = &self.open.0;
-        let event = Arc::new(TakeCell::new(event));
-        let refusal: Option<fn(T) -> SendError<T>> = shared.queue.update(|queue| {
-            if queue.is_closed {
-                (None, Some(SendError::Closed as fn(T) -> _))
-            } else if queue.len >= shared.capacity {
-                (None, Some(SendError::Full))
-            } else {
-                let events = queue.events.pushed(Arc::clone(&event));
-                (Some(Queue { events, len: queue.len + 1, is_closed: false }), None)
-            }
-        });
-        if let Some(refusal) = refusal {
-            return Err(refusal(take(&event)));
-        }
-        shared.receiver.wake();
+        let Shared { state, events, capacity, .. } = &*self.0.0;
+        let count = |state: u64| (state < CLOSED.min(*capacity as u64)).then(|| state + 1);
+        match state.fetch_update(AcqRel, Acquire, count) {
+            Err(CLOSED..) => return Err(SendError::Closed(event)),
+            Err(_) => return Err(SendError::Full(event)),
+            // Each sender wakes the receiver itself, so one that stalls delays no other's event.
+            Ok(_) => events.push_quietly(event),
+        };
+        events.wake();
         Ok(())
     }
 }
 
-impl<T> Clone for Sender<T> {
-    fn clone(&self) -> Self {
-        Self { name: Arc::clone(&self.name), open: Arc::clone(&self.open) }
-    }
-}
-
-super::display_as!(Sender<T>, name);
-
 /// The receiving end of a [`channel`].
+#[derive(Debug, Display)]
+#[display("{}", self.closer.0.name)]
+#[debug("Receiver({self})")]
 #[must_use = "a source does nothing unless polled"]
 pub struct Receiver<T> {
-    name: Arc<str>,
-    shared: Arc<Shared<T>>,
-    collected: VecDeque<Arc<TakeCell<T>>>,
+    closer: Closer<T>,
+    events: Consumer<T>,
+    collected: vec::IntoIter<T>,
 }
 
 impl<T> Receiver<T> {
     /// Refuses further sends. Every event that was accepted can still be received.
     pub fn close(&mut self) {
-        self.shared.close();
+        self.closer.close();
     }
 }
+
+impl<T> Unpin for Receiver<T> {}
 
 impl<T> Stream for Receiver<T> {
     type Item = Result<T, Infallible>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.collected.is_empty() {
-            self.shared.receiver.register(cx.waker());
-            let (collected, is_open) = self.shared.collect();
-            if collected.is_empty() && is_open {
+        if self.collected.len() == 0 {
+            let mut collected: Vec<T> = Vec::new();
+            self.events.register(cx.waker());
+            self.events.take_all(&mut collected);
+            let state = self.closer.0.state.fetch_sub(collected.len() as u64, AcqRel);
+            if collected.is_empty() && state != CLOSED {
                 return Poll::Pending;
             }
-            self.collected = collected;
+            self.collected = collected.into_iter();
         }
-        Poll::Ready(self.collected.pop_front().map(|event| Ok(take(&event))))
+        Poll::Ready(self.collected.next().map(Ok))
     }
 }
-
-impl<T> Drop for Receiver<T> {
-    fn drop(&mut self) {
-        self.close();
-        // A lingering sender must not keep the queued events alive.
-        self.shared.collect();
-    }
-}
-
-super::display_as!(Receiver<T>, name);
 
 /// Why [`Sender::send`] refused an event, with that event.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SendError<T> {
     /// The channel is at its capacity.
-    Full(T),
+    #[display("the channel is full")]
+    Full(#[debug(skip)] T),
     /// The receiver was closed or dropped.
-    Closed(T),
+    #[display("the channel is closed")]
+    Closed(#[debug(skip)] T),
 }
 
 impl<T> SendError<T> {
@@ -184,21 +155,6 @@ impl<T> SendError<T> {
     pub fn into_inner(self) -> T {
         let (Self::Full(event) | Self::Closed(event)) = self;
         event
-    }
-}
-
-impl<T> fmt::Display for SendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Full(_) => "the channel is full",
-            Self::Closed(_) => "the channel is closed",
-        })
-    }
-}
-
-impl<T> fmt::Debug for SendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SendError({self})")
     }
 }
 

@@ -1,7 +1,7 @@
 //! A source with some events left out.
 
 use super::EventSource;
-use futures_core::Stream;
+use futures::Stream;
 use pin_project_lite::pin_project;
 use std::{
     fmt::Display,
@@ -14,17 +14,13 @@ const REJECTIONS_PER_POLL: usize = 128;
 
 pin_project! {
     /// The source that [`EventSource::filter_events`] returns.
+    #[derive(derive_more::Display)]
+    #[display("{source}")]
     #[must_use = "a source does nothing unless polled"]
     pub struct Filter<S, F> {
         #[pin]
-        source: S,
-        keep: F,
-    }
-}
-
-impl<S, F> Filter<S, F> {
-    pub(super) fn new(source: S, keep: F) -> Self {
-        Self { source, keep }
+        pub(super) source: S,
+        pub(super) keep: F,
     }
 }
 
@@ -44,4 +40,4 @@ impl<S: EventSource, F: FnMut(&S::Event) -> bool> Stream for Filter<S, F> {
     }
 }
 
-super::display_as!(Filter<S: Display, F>, source);
+opaque_debug!(Filter<S: Display, F>, source: |it| it.source.to_string());

@@ -2,21 +2,26 @@
 
 mod channel;
 mod filter;
-mod map;
-mod merge;
 mod named;
 
 pub use channel::{Receiver, SendError, Sender, channel};
 pub use filter::Filter;
-pub use map::Map;
-pub use merge::Merge;
 pub use named::{Named, named};
 
-use futures_core::Stream;
+use futures::{
+    Stream, TryStreamExt,
+    stream::{self, MapOk, Select},
+};
 use std::{fmt::Display, pin::Pin};
 
 /// An [`EventSource`] of any type, from [`EventSource::boxed_source`].
 pub type BoxSource<T, E> = Pin<Box<dyn EventSource<Event = T, Error = E, Item = Result<T, E>> + Send>>;
+
+/// The source that [`EventSource::map_events`] returns.
+pub type Map<S, F> = Named<MapOk<S, F>>;
+
+/// The source that [`EventSource::merge_with`] returns. It displays as `first + second`.
+pub type Merge<A, B> = Named<Select<Named<A>, Named<B>>>;
 
 /// A stream of events or errors that can say what it is.
 ///
@@ -60,7 +65,7 @@ pub trait EventSource:
     where
         Self: Sized,
     {
-        Map::new(self, map)
+        named(self.to_string(), self.map_ok(map))
     }
 
     /// Drops the events that `keep` rejects.
@@ -68,7 +73,7 @@ pub trait EventSource:
     where
         Self: Sized,
     {
-        Filter::new(self, keep)
+        Filter { source: self, keep }
     }
 
     /// Takes from both sources in turn, and ends when both have ended.
@@ -77,7 +82,8 @@ pub trait EventSource:
         Self: Sized,
         Other: EventSource<Event = Self::Event, Error = Self::Error>,
     {
-        Merge::new(self, other)
+        // Each is named so that it is dropped as soon as it ends.
+        named(format!("{self} + {other}"), stream::select(named("", self), named("", other)))
     }
 
     /// Erases the source's type and keeps its name.
@@ -96,21 +102,3 @@ where
     type Event = T;
     type Error = E;
 }
-
-/// Implements `Display` and `Debug` from one field that never changes.
-macro_rules! display_as {
-    ($name:ident<$($parameter:ident $(: $bound:path)?),*>, $field:ident) => {
-        impl<$($parameter $(: $bound)?),*> std::fmt::Display for $name<$($parameter),*> {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                std::fmt::Display::fmt(&self.$field, f)
-            }
-        }
-
-        impl<$($parameter $(: $bound)?),*> std::fmt::Debug for $name<$($parameter),*> {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                write!(f, "{}({self})", stringify!($name))
-            }
-        }
-    };
-}
-use display_as;

@@ -1,6 +1,7 @@
 //! A name for a plain stream.
 
-use futures_core::Stream;
+use derive_more::{Debug, Display};
+use futures::Stream;
 use pin_project_lite::pin_project;
 use std::{
     pin::Pin,
@@ -14,6 +15,9 @@ pub fn named<S: Stream>(name: impl Into<String>, stream: S) -> Named<S> {
 
 pin_project! {
     /// The source that [`named`] returns. It drops its stream as soon as that ends.
+    #[derive(Debug, Display)]
+    #[display("{}", self.name)]
+    #[debug("Named({self})")]
     #[must_use = "a source does nothing unless polled"]
     pub struct Named<S> {
         name: String,
@@ -35,5 +39,3 @@ impl<S: Stream> Stream for Named<S> {
         Poll::Ready(item)
     }
 }
-
-super::display_as!(Named<S>, name);

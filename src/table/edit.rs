@@ -1,16 +1,19 @@
 //! The edits that keep a table's rows and postings in step: first the rows, and then the postings that differ.
 
 use super::{
-    index::Indexer,
+    index::Indexers,
     row::{Row, RowChange, Sides},
-    snapshot::TableSnapshot,
+    rows::Rows,
     term::Term,
 };
 use crate::{
     multimap::Link,
     trie::{Editor, Route, routes},
 };
-use std::hash::{BuildHasher, Hash};
+use std::{
+    hash::{BuildHasher, Hash},
+    sync::Arc,
+};
 
 /// A key's next value, or `None` to remove its row.
 pub(super) type Write<K, V> = (K, Option<V>);
@@ -27,7 +30,7 @@ pub(super) struct Posting {
 /// What each write of a batch changed, if anything.
 pub(super) type Changes<K, V> = Vec<Option<RowChange<K, V>>>;
 
-impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
+impl<K: Hash + Eq + Clone + 'static, V: Clone> Rows<K, V> {
     pub(super) fn route(&self, key: &impl Hash) -> Route {
         Route::of(self.hasher.hash_one(key))
     }
@@ -36,17 +39,15 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
         routes(batch.iter().map(|(key, _)| self.hasher.hash_one(key)))
     }
 
-    /// The table after `batch` and the changes in order, or `None` if there are none.
-    pub(super) fn applied(
-        &self,
-        batch: &[Write<K, V>],
-    ) -> Option<(Self, impl Iterator<Item = RowChange<K, V>> + use<K, V>)> {
+    /// The rows after `batch`, and what each of its writes has changed.
+    pub(super) fn applied(&self, batch: &[Write<K, V>]) -> (Self, Changes<K, V>) {
         let (mut next, mut changes, mut postings) = (self.clone(), vec![None; batch.len()], Vec::new());
-        next.edit_rows(batch, &self.routes(batch), &mut changes, |route, posting| {
-            postings.push((route, posting))
-        });
-        next.edit_postings(&postings, &changes);
-        changes.iter().any(Option::is_some).then(|| (next, changes.into_iter().flatten()))
+        if !batch.is_empty() {
+            let post = |route, posting| postings.push((route, posting));
+            next.edit_rows(batch, &self.routes(batch), &mut changes, post);
+            next.edit_postings(&postings, &changes);
+        }
+        (next, changes)
     }
 
     /// Makes the writes of `batch` at these sorted positions, and leaves their postings to `post`.
@@ -62,9 +63,7 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
             let (key, value) = &batch[*at];
             let new = value.as_ref().map(|value| {
                 terms.clear();
-                self.indexers
-                    .iter()
-                    .for_each(|indexer| (indexer.terms_of)(value, &mut |term| terms.push(term)));
+                self.may_have_failed |= self.indexers.add_terms(0, key, value, &mut terms).is_some();
                 // The postings hold the old key, so keeping it keeps one allocation for all.
                 let key = old.as_ref().map_or(key, |old| &old.key);
                 Row::new(key.clone(), value.clone(), &mut terms, old.as_ref())
@@ -84,7 +83,7 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
             apply,
         };
         self.rows.edit_all(positions, editor);
-        self.edition += 1;
+        self.edits += 1;
 
         for &row in positions {
             let Some(change) = &changes[row.1] else { continue };
@@ -108,15 +107,19 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
         self.postings.relink(links.collect(), &self.hasher);
     }
 
-    pub(super) fn with_index(&self, indexer: &Indexer<V>) -> Self {
+    /// `indexers` begins with those that the rows have.
+    pub(super) fn with_indexes(&self, indexers: Indexers<K, V>) -> Self {
         let rows = self.rows.map(&|old| {
             let mut terms: Vec<Term> = old.terms().into();
-            (indexer.terms_of)(&old.value, &mut |term| terms.push(term));
+            indexers.add_terms(self.indexers.len(), &old.key, &old.value, &mut terms);
             Row::new(old.key.clone(), old.value.clone(), &mut terms, Some(old))
         });
         // Both tries have the same shape, and so the same order.
         let links = self.rows.iter().zip(rows.iter()).flat_map(|(old, new)| {
-            let gained = new.terms().iter().filter(|term| old.terms().binary_search(term).is_err());
+            let gained = new
+                .terms()
+                .iter()
+                .filter(|term| term.is_posted() && old.terms().binary_search(term).is_err());
             gained.map(|term| Link {
                 key: (self.route(term), term),
                 value: (self.route(&new.key), &new.key),
@@ -125,7 +128,14 @@ impl<K: Hash + Eq + Clone, V: Clone> TableSnapshot<K, V> {
         });
         let mut postings = self.postings.clone();
         postings.relink(links.collect(), &self.hasher);
-        let indexers = self.indexers.iter().chain([indexer]).cloned().collect();
-        Self { edition: self.edition + 1, rows, postings, indexers, ..self.clone() }
+        let may_have_failed = rows.iter().any(Row::has_failed);
+        Self {
+            edits: self.edits + 1,
+            rows,
+            postings,
+            indexers: Arc::new(indexers),
+            may_have_failed,
+            ..self.clone()
+        }
     }
 }

@@ -1,55 +1,77 @@
 //! Secondary indexes.
 
 use super::term::{Term, TermSpace};
-use std::{fmt, hash::Hash, sync::Arc};
+use crate::Error;
+use derive_where::derive_where;
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
-type TermsOf<V> = dyn Fn(&V, &mut dyn FnMut(Term)) + Send + Sync;
-type HasAnyKey<V, Key> = dyn Fn(&V, &dyn Fn(&Key) -> bool) -> bool + Send + Sync;
+type TermsOf<K, V> = dyn Fn(&K, &V, &mut dyn FnMut(Term)) -> Result<(), Error> + Send + Sync;
+type HasAnyKey<T, Key> = dyn Fn(&T, &dyn Fn(&Key) -> bool) -> bool + Send + Sync;
 
-/// A secondary index, from [`Table::add_index`](super::Table::add_index). Look keys up with
-/// [`Query::indexed`](super::Query::indexed).
-pub struct Index<V, Key> {
-    pub(super) indexer: Indexer<V>,
-    pub(super) has_any_key: Arc<HasAnyKey<V, Key>>,
-}
-
-/// An index with its key type erased.
-pub(super) struct Indexer<V> {
+/// A secondary index of values `T`, from `add_index`. Look keys up with [`Query::indexed`](super::Query::indexed).
+#[derive_where(Clone)]
+pub struct Index<T, Key> {
     pub(super) space: TermSpace,
-    pub(super) terms_of: Arc<TermsOf<V>>,
+    pub(super) has_any_key: Arc<HasAnyKey<T, Key>>,
 }
 
-impl<V, Key: Hash + Eq> Index<V, Key> {
-    pub(super) fn new<Keys>(keys_of: impl Fn(&V) -> Keys + Send + Sync + 'static) -> Self
+/// The indexes of one table, with their key types erased.
+pub(super) struct Indexers<K, V> {
+    all: Vec<(TermSpace, Arc<TermsOf<K, V>>)>,
+    /// The table's, if a panic is the error of its row and does not reach the writer.
+    pub(super) name: Option<Arc<str>>,
+}
+
+impl<K, V> Indexers<K, V> {
+    pub(super) fn none(name: Option<&Arc<str>>) -> Self {
+        Self { all: Vec::new(), name: name.cloned() }
+    }
+
+    pub(super) fn with(
+        &self,
+        space: TermSpace,
+        terms_of: impl Fn(&K, &V, &mut dyn FnMut(Term)) -> Result<(), Error> + Send + Sync + 'static,
+    ) -> Self {
+        let mut all = self.all.clone();
+        all.push((space, Arc::new(terms_of)));
+        Self { all, name: self.name.clone() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(super) fn has(&self, space: TermSpace) -> bool {
+        self.all.iter().any(|(installed, _)| *installed == space)
+    }
+
+    /// Adds a row's terms in each index from position `first` on, and returns the first failure. An index that fails
+    /// adds only [`Term::FAILED`].
+    pub(super) fn add_terms(&self, first: usize, key: &K, value: &V, terms: &mut Vec<Term>) -> Option<Error>
     where
-        Keys: IntoIterator<Item = Key>,
+        K: Any,
     {
-        let (space, keys_of) = (TermSpace::unique(), Arc::new(keys_of));
-        let for_terms = Arc::clone(&keys_of);
-        let terms_of = move |value: &V, add: &mut dyn FnMut(Term)| {
-            for_terms(value).into_iter().for_each(|key| add(space.term(key)));
-        };
-        let has_any_key = move |value: &V, is_wanted: &dyn Fn(&Key) -> bool| {
-            keys_of(value).into_iter().any(|key| is_wanted(&key))
-        };
-        Self { indexer: Indexer { space, terms_of: Arc::new(terms_of) }, has_any_key: Arc::new(has_any_key) }
+        let mut failure: Option<Error> = None;
+        for (_, terms_of) in &self.all[first..] {
+            let before = terms.len();
+            let mut run = || terms_of(key, value, &mut |term| terms.push(term));
+            let outcome = match &self.name {
+                Some(name) => catch_unwind(AssertUnwindSafe(run))
+                    .unwrap_or_else(|_| Err(Error::panicked(name, "an index", key))),
+                None => run(),
+            };
+            if let Err(error) = outcome {
+                terms.truncate(before);
+                terms.push(Term::FAILED);
+                failure.get_or_insert(error);
+            }
+        }
+        failure
     }
 }
 
-impl<V> Clone for Indexer<V> {
-    fn clone(&self) -> Self {
-        Self { space: self.space, terms_of: Arc::clone(&self.terms_of) }
-    }
-}
-
-impl<V, Key> Clone for Index<V, Key> {
-    fn clone(&self) -> Self {
-        Self { indexer: self.indexer.clone(), has_any_key: Arc::clone(&self.has_any_key) }
-    }
-}
-
-impl<V, Key> fmt::Debug for Index<V, Key> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Index").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Index<T, Key>);

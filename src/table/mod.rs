@@ -1,31 +1,61 @@
-//! A keyed table whose rows and secondary indexes change in one step. Start at [`Table`].
+//! A keyed table whose rows, indexes, errors and coverage change in one step. Start at [`Table`].
 
+mod answer;
+mod commit;
+mod condition;
 mod edit;
+mod errors;
+mod filter;
 mod index;
 mod part;
 mod query;
-mod reverse;
 mod row;
+mod rows;
+mod selector;
 mod snapshot;
 mod staged;
 mod term;
+mod update;
+mod writer;
 
+pub(crate) use answer::{Answer, scope};
+pub use commit::Commit;
+pub(crate) use commit::MOST_REPORTED;
+pub use condition::{Fact, FactsOf, Metadata, Requirement, Selectors};
+pub use errors::{ErrorChange, RowError};
 pub use index::Index;
-#[doc(hidden)]
-pub use part::Part;
+pub(crate) use part::Part;
 pub use query::Query;
-#[doc(hidden)]
-pub use reverse::ReverseIndex;
 pub use row::RowChange;
+pub use selector::SelectorIndex;
+pub(crate) use snapshot::Basis;
 pub use snapshot::{TableIntoIter, TableIter, TableSnapshot};
-#[doc(hidden)]
-pub use staged::{SLICE, Staged};
-#[doc(hidden)]
 pub use term::{Term, TermSpace};
+pub use update::Update;
 
-use crate::{Equivalent, Feed, Subscription, trie::prefetch_counts};
-use index::Indexer;
-use std::{fmt, hash::Hash, sync::Arc};
+use crate::{
+    Equivalent, Error, Feed, FeedEvent, ObjectKey, Subscription, coverage::Coverage, feed::DEFAULT_LAG_LIMIT,
+    key::namespace_of, latch::Latch, trie::prefetch_counts,
+};
+use condition::namespace_term;
+use errors::Errors;
+use futures::{Stream, StreamExt, stream};
+use index::Indexers;
+use rows::Rows;
+use snapshot::Status;
+use std::{
+    any::TypeId,
+    borrow::Borrow,
+    hash::Hash,
+    sync::Arc,
+    task::{Poll, ready},
+};
+
+/// What [`Table::updates`] delivers, unless the table has stopped.
+pub type TableEvent<K, V, T = V> = FeedEvent<TableSnapshot<K, V, T>, Update<K, V>>;
+
+/// From [`Table::subscribe`].
+pub type TableSubscription<K, V, T = V> = Subscription<TableSnapshot<K, V, T>, RowChange<K, V>, Update<K, V>>;
 
 /// Rows by key, with secondary indexes, atomic batches, O(1) snapshots and a change feed.
 ///
@@ -33,7 +63,8 @@ use std::{fmt, hash::Hash, sync::Arc};
 /// never disagrees with a row. Share the table by reference or in an `Arc`. A write clones the keys and
 /// values of up to 16 neighbouring rows, so put large ones in an `Arc`.
 ///
-/// `C` is what the feed carries. Leave it as it is, unless you [`publish`](Self::publish) events of your own.
+/// Caches and derived collections are tables too. Their state also has [each row's error](TableSnapshot::errors), and
+/// [what they can vouch for](TableSnapshot::coverage). `T` is what their queries and indexes see of a value in an `Arc`.
 ///
 /// ```
 /// use kube_lockfree_core::table::{Query, Table};
@@ -54,31 +85,72 @@ use std::{fmt, hash::Hash, sync::Arc};
 /// assert_eq!(before.select(&urgent_mail).count(), 0);
 /// assert_eq!(Vec::from_iter(jobs.snapshot().select(&urgent_mail).map(|(id, _)| *id)), [2]);
 /// ```
-pub struct Table<K, V, C = RowChange<K, V>> {
-    feed: Feed<TableSnapshot<K, V>, C>,
+pub struct Table<K, V, T = V> {
+    feed: Feed<TableSnapshot<K, V, T>, Update<K, V>>,
+    /// Its own feed, so that those who wait to be ready are not woken by rows.
+    readiness: Feed<(), ()>,
+    space: TermSpace,
+    lag_limit: usize,
 }
 
-impl<K, V> Table<K, V> {
+impl<K: 'static, V> Table<K, V> {
     /// An empty table with no indexes.
     #[must_use]
     pub fn new() -> Self {
-        Self::default()
+        Self::with(Indexers::none(None), Coverage::default(), None, |_| ())
     }
 }
 
-impl<K, V, C> Table<K, Arc<V>, C> {
-    /// An empty table with one index, whose terms are in [`TermSpace::BUILT_IN`].
-    #[doc(hidden)]
-    pub fn with_built_in_index(
-        terms_of: impl Fn(&Arc<V>, &mut dyn FnMut(Term)) + Send + Sync + 'static,
-    ) -> Self {
-        let indexer = Indexer { space: TermSpace::BUILT_IN, terms_of: Arc::new(terms_of) };
-        let prefetch_value = |value: &Arc<V>| prefetch_counts(&**value);
-        Self { feed: Feed::new(TableSnapshot { prefetch_value, ..TableSnapshot::new(Arc::new([indexer])) }) }
+impl<T: 'static> Table<ObjectKey, Arc<T>, T> {
+    /// An empty *mirror*: a table of a server's objects, which covers only what its [watches](Self::change_watch) do.
+    ///
+    /// It is indexed by `facts_of`. If another index panics, that is the error of the row. `lag_limit` is that of its
+    /// subscriptions.
+    #[must_use]
+    pub fn mirror(name: &Arc<str>, facts_of: FactsOf<T>, lag_limit: usize) -> Self {
+        let indexers = Indexers::none(Some(name)).with(TermSpace::FACTS, move |_, object: &Arc<T>, add| {
+            facts_of(object, &mut |fact| fact.add_terms(add));
+            Ok(())
+        });
+        let mut table =
+            Self::with(indexers, Coverage::unwatched(name), Some(facts_of), |it| prefetch_counts(&**it));
+        table.lag_limit = lag_limit;
+        table
     }
 }
 
-impl<K, V, C> Table<K, V, C> {
+impl<K: 'static, T> Table<K, Arc<T>, T> {
+    pub(crate) fn derived(name: &Arc<str>, coverage: Coverage) -> Self {
+        Self::with(Indexers::none(Some(name)), coverage, None, |value| prefetch_counts(&**value))
+    }
+}
+
+impl<K, V, T> Table<K, V, T> {
+    fn with(
+        mut indexers: Indexers<K, V>,
+        coverage: Coverage,
+        facts_of: Option<FactsOf<T>>,
+        prefetch_value: fn(&V),
+    ) -> Self
+    where
+        K: 'static,
+    {
+        if TypeId::of::<K>() == TypeId::of::<ObjectKey>() {
+            indexers = indexers.with(TermSpace::NAMESPACES, |key, _, add| {
+                add(namespace_term(namespace_of(key)));
+                Ok(())
+            });
+        }
+        let rows = Rows { prefetch_value, ..Rows::new(indexers) };
+        let status = Arc::new(Status { errors: Errors::new(facts_of.is_some()), coverage });
+        Self {
+            space: rows.space,
+            feed: Feed::new(TableSnapshot { rows, status, edition: 0, basis: None, facts_of }),
+            readiness: Feed::default(),
+            lag_limit: DEFAULT_LAG_LIMIT,
+        }
+    }
+
     /// The number of rows.
     #[must_use]
     pub fn len(&self) -> usize {
@@ -91,26 +163,50 @@ impl<K, V, C> Table<K, V, C> {
         self.read(TableSnapshot::is_empty)
     }
 
-    /// Looks at the current rows and indexes, a little more cheaply than through a snapshot.
+    /// Looks at the current state, a little more cheaply than through a snapshot.
     #[inline]
-    pub fn read<R>(&self, read: impl FnOnce(&TableSnapshot<K, V>) -> R) -> R {
+    pub fn read<R>(&self, read: impl FnOnce(&TableSnapshot<K, V, T>) -> R) -> R {
         self.feed.read(read)
     }
 
-    /// All rows and indexes at this instant, in O(1).
+    /// The state at this instant, in O(1).
     #[must_use]
-    pub fn snapshot(&self) -> TableSnapshot<K, V> {
+    pub fn snapshot(&self) -> TableSnapshot<K, V, T> {
         self.feed.snapshot()
     }
 
-    /// The current state and then every change, as [`Feed::subscribe`] gives them.
-    pub fn subscribe(&self) -> Subscription<TableSnapshot<K, V>, C> {
-        self.feed.subscribe()
+    /// The current state and then every change of a row, as [`Feed::subscribe`] gives them.
+    pub fn subscribe(&self) -> TableSubscription<K, V, T> {
+        self.subscribe_with_limit(self.lag_limit)
     }
 
     /// Subscribes with a chosen lag limit, as [`Feed::subscribe_with_limit`] does.
-    pub fn subscribe_with_limit(&self, lag_limit: usize) -> Subscription<TableSnapshot<K, V>, C> {
-        self.feed.subscribe_with_limit(lag_limit)
+    pub fn subscribe_with_limit(&self, lag_limit: usize) -> TableSubscription<K, V, T> {
+        self.feed.subscribe_to(
+            lag_limit,
+            |update| if let Update::Row(change) = update { Some(change) } else { None },
+        )
+    }
+
+    /// The current state and then every update, those of errors and of the coverage included. If the table stops, the
+    /// last item is the reason.
+    pub fn updates(&self) -> impl Stream<Item = Result<TableEvent<K, V, T>, Error>> + Unpin + use<K, V, T>
+    where
+        K: Clone,
+        V: Clone,
+    {
+        let mut open = Some(self.subscribe_to_updates());
+        stream::poll_fn(move |cx| {
+            let Some(updates) = &mut open else { return Poll::Ready(None) };
+            Poll::Ready(match ready!(updates.poll_next_unpin(cx)) {
+                Some(event) => Some(Ok(event)),
+                None => open.take().and_then(|ended| ended.current().coverage().stopped().cloned()).map(Err),
+            })
+        })
+    }
+
+    pub(crate) fn subscribe_to_updates(&self) -> Subscription<TableSnapshot<K, V, T>, Update<K, V>> {
+        self.feed.subscribe_with_limit(self.lag_limit)
     }
 
     /// How many changes the slowest subscriber has yet to collect.
@@ -119,35 +215,18 @@ impl<K, V, C> Table<K, V, C> {
         self.feed.max_lag()
     }
 
-    /// Sends the subscribers an event of your own, in order with the changes of rows.
-    ///
-    /// Make such a table with `Table::default()`. Its `C` must implement `From<RowChange<K, V>>`.
-    pub fn publish(&self, event: C)
-    where
-        C: Clone,
-    {
-        self.feed.write(|table| (Some((table.clone(), [event.clone()])), ()));
-    }
-
-    /// Ends every subscription, later ones too, as dropping the table would. The rows stay readable.
-    #[doc(hidden)]
-    pub fn close(&self) {
-        self.feed.close();
-    }
-
-    /// Tells this table from every other.
-    #[doc(hidden)]
+    /// Tells this table from every other. That of a later table is greater.
     #[must_use]
     pub fn term_space(&self) -> TermSpace {
-        self.read(|table| table.space)
+        self.space
     }
 }
 
-impl<K, V, C> Table<K, V, C>
+impl<K, V, T> Table<K, V, T>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-    C: From<RowChange<K, V>>,
+    V: Borrow<T> + Clone + Send + Sync + 'static,
+    T: 'static,
 {
     /// A clone of the value for `key`.
     #[inline]
@@ -157,22 +236,19 @@ where
 
     /// Sets the value for `key`, and returns the previous one.
     pub fn insert(&self, key: K, value: V) -> Option<V> {
-        self.write([(key, Some(value))])
+        self.write(key, Some(value))
     }
 
     /// Removes `key`, and returns its value.
     pub fn remove<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V> {
-        self.write([(self.read(|table| Some(table.get_key_value(key)?.0.clone()))?, None)])
+        self.write(self.read(|table| Some(table.get_key_value(key)?.0.clone()))?, None)
     }
 
     /// Sets each key's value, or removes its row for `None`, in order and as one step.
     ///
     /// Smaller writes cannot starve it: they help it finish.
     pub fn apply(&self, batch: impl IntoIterator<Item = (K, Option<V>)>) {
-        let batch: Vec<(K, Option<V>)> = batch.into_iter().collect();
-        self.feed.write_fairly(move |table, _| {
-            (table.applied(&batch).map(|(next, changes)| (next, changes.map(C::from))), ())
-        });
+        self.commit_now(Commit { rows: batch.into_iter().collect(), ..Commit::default() });
     }
 
     /// Indexes every row, now and later, under the keys that `keys_of` gives its value.
@@ -182,62 +258,84 @@ where
     #[must_use = "an index can only be queried through its handle"]
     pub fn add_index<Keys>(
         &self,
-        keys_of: impl Fn(&V) -> Keys + Send + Sync + 'static,
-    ) -> Index<V, Keys::Item>
+        keys_of: impl Fn(&T) -> Keys + Send + Sync + 'static,
+    ) -> Index<T, Keys::Item>
     where
         Keys: IntoIterator<Item: Hash + Eq>,
     {
-        let index = Index::new(keys_of);
-        self.install(&index.indexer);
-        index
+        self.add_fallible_index(move |value| Ok(keys_of(value)))
     }
 
-    /// Indexes every row by what it needs: lists of facts, of each of which one must hold. `None` is never satisfied.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn add_reverse_index(
+    /// As [`Self::add_index`]. An error becomes that of the row, which has no keys in this index.
+    #[must_use = "an index can only be queried through its handle"]
+    pub fn add_fallible_index<Keys>(
         &self,
-        needs_of: impl Fn(&V) -> Option<Vec<Vec<Term>>> + Send + Sync + 'static,
-    ) -> ReverseIndex<V> {
-        let index = ReverseIndex::new(needs_of);
-        self.install(&index.0);
+        keys_of: impl Fn(&T) -> Result<Keys, Error> + Send + Sync + 'static,
+    ) -> Index<T, Keys::Item>
+    where
+        Keys: IntoIterator<Item: Hash + Eq>,
+    {
+        let (space, keys_of) = (TermSpace::unique(), Arc::new(keys_of));
+        let for_terms = Arc::clone(&keys_of);
+        self.install(space, move |value, add| {
+            for_terms(value).map(|keys| keys.into_iter().for_each(|key| add(space.term(key))))
+        });
+        let has_any_key = move |value: &T, is_wanted: &dyn Fn(&Keys::Item) -> bool| {
+            keys_of(value).into_iter().flatten().any(|key| is_wanted(&key))
+        };
+        Index { space, has_any_key: Arc::new(has_any_key) }
+    }
+
+    /// Indexes every row by its label selector, to answer "which of them select these labels?".
+    ///
+    /// `None` selects nothing, and an empty selector everything. Otherwise it is as [`Self::add_fallible_index`].
+    #[must_use = "an index can only be queried through its handle"]
+    pub fn add_selector_index(
+        &self,
+        selector_of: impl Fn(&T) -> Result<Option<Vec<Requirement>>, Error> + Send + Sync + 'static,
+    ) -> SelectorIndex<T> {
+        let index = SelectorIndex { space: TermSpace::unique(), selector_of: Arc::new(selector_of) };
+        self.install(index.space, index.indexer());
         index
     }
 
-    /// Adds the indexes of other tables that `query` names. If there are none, it only reads.
-    #[doc(hidden)]
-    pub fn add_indexes_of(&self, query: &Query<V>) {
-        query.lookups.iter().flat_map(|lookup| &lookup.index).for_each(|(indexer, _)| self.install(indexer));
-    }
-
-    fn install(&self, indexer: &Indexer<V>) {
-        if !self.read(|table| table.has_index(indexer)) {
-            let indexer = indexer.clone();
-            self.feed.update(move |table| {
-                (!table.has_index(&indexer)).then(|| (table.with_index(&indexer), Vec::new()))
-            });
-        }
+    fn install(
+        &self,
+        space: TermSpace,
+        terms_of: impl Fn(&T, &mut dyn FnMut(Term)) -> Result<(), Error> + Send + Sync + 'static,
+    ) {
+        let terms_of = Arc::new(terms_of);
+        self.feed.update(move |state| {
+            let terms_of = Arc::clone(&terms_of);
+            let indexers =
+                state.rows.indexers.with(space, move |_, value, add| terms_of(value.borrow(), add));
+            let (rows, mut commit) = (state.rows.with_indexes(indexers), Commit::default());
+            // Where no error is given, the commit looks for that of an index.
+            for row in rows.rows.iter().filter(|row| row.has_failed() && state.error(&row.key).is_none()) {
+                commit.set_error(row.key.clone(), None);
+            }
+            Some(state.with_rows(rows, 0, &commit))
+        });
     }
 
     /// Returns the old value.
-    fn write(&self, batch: [(K, Option<V>); 1]) -> Option<V> {
-        self.feed.write(|table| {
-            let Some((next, mut changes)) = table.applied(&batch) else { return (None, None) };
-            let change = changes.next();
-            let old = change.as_ref().and_then(RowChange::old_value).cloned();
-            (Some((next, change.map(C::from))), old)
-        })
+    fn write(&self, key: K, value: Option<V>) -> Option<V> {
+        let commit = Commit { rows: vec![(key, value)], ..Commit::default() };
+        self.feed.write(|state| (state.after(&commit), state.get(&commit.rows[0].0).cloned()))
     }
 }
 
-impl<K, V, C> Default for Table<K, V, C> {
+impl<K: 'static, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { feed: Feed::new(TableSnapshot::new(Arc::default())) }
+        Self::new()
     }
 }
 
-impl<K, V, C> fmt::Debug for Table<K, V, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Table").field("len", &self.len()).finish_non_exhaustive()
+impl<K, V, T> Drop for Table<K, V, T> {
+    /// A reader of a derived collection may still wait for one of this table's lists.
+    fn drop(&mut self) {
+        self.read(|state| state.coverage().lists(None)).iter().for_each(Latch::release);
     }
 }
+
+opaque_debug!(Table<K, V, T>, len: |it| it.len());

@@ -1,7 +1,10 @@
 //! A table's rows, and their changes.
 
 use super::term::{Term, TermSpace};
-use crate::trie::{prefetch, prefetch_key};
+use crate::{
+    CauseKind,
+    trie::{prefetch, prefetch_key},
+};
 use std::{fmt, hash::Hash};
 use triomphe::ThinArc;
 
@@ -36,22 +39,31 @@ impl<K, V> Row<K, V> {
         self.terms.iter().for_each(|terms| prefetch(&terms.header.header));
     }
 
+    pub(super) fn has_failed(&self) -> bool {
+        self.terms().last() == Some(&Term::FAILED)
+    }
+
     pub(crate) fn terms(&self) -> &[Term] {
         self.terms.as_ref().map_or(&[], |terms| &terms.slice)
     }
 }
 
 /// A row that was added, replaced or removed. `Debug` shows the key but no value.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{sides}({:?})", self.key())]
+#[debug(bound(K: fmt::Debug))]
 pub struct RowChange<K, V> {
     pub(crate) table: TermSpace,
     pub(super) sides: Sides<Row<K, V>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display)]
 pub(super) enum Sides<T> {
+    #[display("Added")]
     Added(T),
+    #[display("Replaced")]
     Replaced(T, T),
+    #[display("Removed")]
     Removed(T),
 }
 
@@ -75,6 +87,14 @@ impl<K, V> RowChange<K, V> {
         self.rows()[1].map(|row| &row.value)
     }
 
+    pub(crate) fn kind(&self) -> CauseKind {
+        match self.sides {
+            Sides::Added(_) => CauseKind::Added,
+            Sides::Replaced(..) => CauseKind::Changed,
+            Sides::Removed(_) => CauseKind::Deleted,
+        }
+    }
+
     /// The old row and the new one.
     pub(crate) fn rows(&self) -> [Option<&Row<K, V>>; 2] {
         match &self.sides {
@@ -82,16 +102,5 @@ impl<K, V> RowChange<K, V> {
             Sides::Replaced(old, new) => [Some(old), Some(new)],
             Sides::Removed(old) => [Some(old), None],
         }
-    }
-}
-
-impl<K: fmt::Debug, V> fmt::Debug for RowChange<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.sides {
-            Sides::Added(_) => "Added",
-            Sides::Replaced(..) => "Replaced",
-            Sides::Removed(_) => "Removed",
-        };
-        f.debug_tuple(kind).field(self.key()).finish()
     }
 }

@@ -1,188 +1,142 @@
-//! A table's rows and indexes as one value.
+//! A table's state as one value.
 
-use super::{
-    index::Indexer,
-    query::{Lookup, Query},
-    row::Row,
-    term::{Term, TermSpace},
-};
+use super::{condition::FactsOf, errors::Errors, query::Query, row::Row, rows::Rows, term::TermSpace};
 use crate::{
-    DefaultHashBuilder, Equivalent,
-    multimap::MultiMap,
-    trie::{self, Trie, public_iterator},
+    Equivalent, Error, Health, KeyRef, ObjectKey,
+    coverage::Coverage,
+    trie::{self, public_iterator},
 };
+use derive_where::derive_where;
 use std::{
-    fmt,
+    borrow::Borrow,
     hash::{BuildHasher, Hash},
     sync::Arc,
 };
 
-/// A [`Table`](super::Table)'s rows and indexes at one instant. It never changes, and clones in O(1).
-pub struct TableSnapshot<K, V> {
-    pub(crate) space: TermSpace,
-    /// Rises with each edit of the rows or indexes.
-    pub(super) edition: u64,
-    pub(super) rows: Trie<Row<K, V>>,
-    /// The keys of the rows that have each term.
-    pub(super) postings: MultiMap<Term, K>,
-    pub(super) indexers: Arc<[Indexer<V>]>,
-    pub(super) hasher: DefaultHashBuilder,
-    /// Fetches what cloning a value will touch.
-    pub(super) prefetch_value: fn(&V),
+/// The tables that are not derived from which a state follows, each with its edition. They are sorted.
+pub(crate) type Basis = [(TermSpace, u64)];
+
+/// A [`Table`](super::Table) at one instant: its rows and indexes, each row's error, and what it can vouch for. It
+/// never changes, and clones in O(1).
+#[derive_where(Clone)]
+pub struct TableSnapshot<K, V, T = V> {
+    pub(crate) rows: Rows<K, V>,
+    pub(super) status: Arc<Status<K>>,
+    pub(crate) edition: u64,
+    /// `None` unless the table is derived, and has finished a round.
+    pub(crate) basis: Option<Arc<Basis>>,
+    /// `None` unless the table is a mirror.
+    pub(super) facts_of: Option<FactsOf<T>>,
 }
 
-impl<K, V> TableSnapshot<K, V> {
-    pub(super) fn new(indexers: Arc<[Indexer<V>]>) -> Self {
-        let (space, hasher) = (TermSpace::unique(), DefaultHashBuilder::default());
-        Self {
-            space,
-            edition: 0,
-            rows: Trie::Empty,
-            postings: MultiMap(Trie::Empty),
-            indexers,
-            hasher,
-            prefetch_value: |_| (),
-        }
-    }
+/// The part of a state that most commits leave alone.
+#[derive(Clone)]
+pub(super) struct Status<K> {
+    pub(super) errors: Errors<K>,
+    pub(super) coverage: Coverage,
+}
 
+impl<K, V, T> TableSnapshot<K, V, T> {
     /// The number of rows.
     #[must_use]
     pub fn len(&self) -> usize {
-        self.rows.len()
+        self.rows.rows.len()
     }
 
     /// Whether there are no rows.
     #[must_use]
     pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
+        self.rows.rows.is_empty()
     }
 
     /// The rows, in no particular order.
     pub fn iter(&self) -> TableIter<'_, K, V> {
-        TableIter(self.rows.iter())
+        TableIter(self.rows.rows.iter())
     }
 
-    pub(super) fn has_index(&self, indexer: &Indexer<V>) -> bool {
-        self.indexers.iter().any(|installed| installed.space == indexer.space)
+    /// The keys that have an error, in no particular order. The row of such a key is missing or may be outdated.
+    pub fn errors(&self) -> impl ExactSizeIterator<Item = (&K, &Error)> {
+        self.status.errors.iter()
     }
 
-    /// Whether the rows carry the terms that `lookup` asks for.
-    fn has_terms_of(&self, lookup: &Lookup<V>) -> bool {
-        lookup.index.as_ref().is_none_or(|(indexer, _)| self.has_index(indexer))
+    /// How many [updates](super::Table::updates) have led to this state.
+    pub fn edition(&self) -> u64 {
+        self.edition
+    }
+
+    /// For a derived collection: each cache and table that this state follows from, with the edition of that.
+    pub fn basis(&self) -> Option<&[(TermSpace, u64)]> {
+        self.basis.as_deref()
+    }
+
+    /// Where the rows are complete and current.
+    #[must_use]
+    pub fn coverage(&self) -> &Coverage {
+        &self.status.coverage
+    }
+
+    /// That of its coverage, with the errors of its rows.
+    #[must_use]
+    pub fn health(&self) -> Health {
+        self.coverage().health().with_errors_of_objects(self.errors().map(|(_, error)| error))
     }
 }
 
-impl<K: Hash + Eq + Clone, V> TableSnapshot<K, V> {
-    /// The value for `key`.
+impl<K: Hash + Eq + Clone, V, T> TableSnapshot<K, V, T> {
+    /// The value for `key`, even if that has an error. [`Self::try_get`] never guesses.
     #[inline]
     pub fn get<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&V> {
-        self.row(key).map(|row| &row.value)
+        self.rows.row(key).map(|row| &row.value)
     }
 
     /// The stored key and the value for `key`.
     pub fn get_key_value<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<(&K, &V)> {
-        self.row(key).map(|row| (&row.key, &row.value))
+        self.rows.row(key).map(|row| (&row.key, &row.value))
     }
 
-    /// As [`Self::get`]. `prefetch` sees the value before the key is compared, so their cache misses overlap.
-    #[doc(hidden)]
-    #[inline]
-    pub fn get_prefetching<Q: Hash + Equivalent<K> + ?Sized>(
-        &self,
-        key: &Q,
-        prefetch: impl Fn(&V),
-    ) -> Option<&V> {
-        let is_it = |row: &Row<K, V>| {
-            prefetch(&row.value);
-            key.equivalent(&row.key)
-        };
-        self.rows.find(self.hasher.hash_one(key), is_it).map(|row| &row.value)
+    /// The error of the row under `key`.
+    pub fn error<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&Error> {
+        self.status.errors.get(key)
     }
 
-    /// The rows that `query` selects, once each, in no particular order.
+    /// The rows that `query` selects, once each, in no particular order. [`Self::try_select`] never guesses.
     ///
     /// An index that this snapshot lacks, as it was added later or to another table, answers by a scan.
-    pub fn select<'a>(&'a self, query: &Query<V>) -> impl Iterator<Item = (&'a K, &'a V)> {
-        let is_posted = |lookup: &&Lookup<V>| lookup.terms.iter().all(|term| term.is_posted());
-        let answerable = query.lookups.iter().filter(|lookup| self.has_terms_of(lookup));
-        let rarest = answerable.clone().filter(is_posted).min_by_key(|lookup| self.rows_under(&lookup.terms));
-        let found = rarest.into_iter().flat_map(|lookup| self.look_up(lookup));
-        let scanned = rarest.is_none().then(|| self.rows.iter()).into_iter().flatten();
-        let is_selected = move |row: &&Row<K, V>| {
-            answerable.clone().all(|lookup| lookup.first_among(row.terms()).is_some())
-                && query.passes(&row.value)
-                && query.has_the_keys(&row.value)
-        };
-        found.chain(scanned).filter(is_selected).map(|row| (&row.key, &row.value))
+    pub fn select<'a>(&'a self, query: &Query<T>) -> impl Iterator<Item = (&'a K, &'a V)>
+    where
+        K: 'static,
+        V: Borrow<T>,
+    {
+        self.rows.candidates(&query.lookups).filter(|row| query.passes(row)).map(|row| (&row.key, &row.value))
     }
+}
 
-    /// A row with several of the lookup's terms comes under the first of them only.
-    fn look_up<'a>(&'a self, lookup: &Lookup<V>) -> impl Iterator<Item = &'a Row<K, V>> {
-        lookup.terms.iter().flat_map(move |term| {
-            let keys = self.posting(*term).into_iter().flat_map(Trie::iter);
-            keys.filter_map(|key| self.row(key))
-                .filter(move |row| lookup.first_among(row.terms()) == Some(*term))
-        })
-    }
-
-    pub(crate) fn rows_under(&self, terms: &[Term]) -> usize {
-        terms.iter().filter_map(|term| self.posting(*term)).map(Trie::len).sum()
-    }
-
-    fn posting(&self, term: Term) -> Option<&Trie<K>> {
-        self.postings.group(&term, &self.hasher).map(|group| &group.values)
-    }
-
+impl<V, T> TableSnapshot<ObjectKey, V, T> {
+    /// The row under `key`, or under its name alone, as a cluster-scoped object is found under any namespace.
     #[inline]
-    fn row<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&Row<K, V>> {
-        self.rows.find(self.hasher.hash_one(key), |row| key.equivalent(&row.key))
+    #[must_use]
+    pub fn find(&self, key: KeyRef<'_>) -> Option<(&ObjectKey, &V)> {
+        let find = |key: KeyRef<'_>| {
+            self.rows.rows.find(self.rows.hasher.hash_one(key), |row| {
+                // The caller will clone the value, so its cache miss may overlap with the key's.
+                (self.rows.prefetch_value)(&row.value);
+                key.equivalent(&row.key)
+            })
+        };
+        find(key).or_else(|| find(key.without_namespace()?)).map(|row| (&row.key, &row.value))
     }
 }
 
-impl<K, V> Clone for TableSnapshot<K, V> {
-    fn clone(&self) -> Self {
-        Self {
-            space: self.space,
-            edition: self.edition,
-            rows: self.rows.clone(),
-            postings: self.postings.clone(),
-            indexers: Arc::clone(&self.indexers),
-            hasher: self.hasher.clone(),
-            prefetch_value: self.prefetch_value,
-        }
-    }
-}
-
-impl<K, V> fmt::Debug for TableSnapshot<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TableSnapshot").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
-
-impl<'a, K, V> IntoIterator for &'a TableSnapshot<K, V> {
-    type Item = (&'a K, &'a V);
-    type IntoIter = TableIter<'a, K, V>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.iter()
-    }
-}
-
-impl<K: Clone, V: Clone> IntoIterator for TableSnapshot<K, V> {
-    type Item = (K, V);
-    type IntoIter = TableIntoIter<K, V>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        TableIntoIter(trie::IntoIter::new(self.rows))
-    }
-}
+opaque_debug!(TableSnapshot<K, V, T>, len: |it| it.len());
 
 public_iterator! {
     /// Borrows the rows of a [`TableSnapshot`].
-    TableIter['a, K, V](trie::Iter<'a, Row<K, V>>) -> (&'a K, &'a V), [], |row| (&row.key, &row.value)
+    TableIter['a, K, V](trie::Iter<'a, Row<K, V>>) -> (&'a K, &'a V), [], |row| (&row.key, &row.value);
+    for<T> |table: &'a TableSnapshot<K, V, T>| table.iter()
 }
 
 public_iterator! {
     /// Owns a [`TableSnapshot`] and yields clones of its rows.
-    TableIntoIter[K, V](trie::IntoIter<Row<K, V>>) -> (K, V), [K: Clone, V: Clone], |row| (row.key, row.value)
+    TableIntoIter[K, V](trie::IntoIter<Row<K, V>>) -> (K, V), [K: Clone, V: Clone], |row| (row.key, row.value);
+    for<T> |table: TableSnapshot<K, V, T>| TableIntoIter(trie::IntoIter::new(table.rows.rows))
 }

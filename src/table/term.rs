@@ -10,16 +10,23 @@ use std::{
 ///
 /// Terms only find candidates. Results are checked against the rows, so a collision can wake a reader
 /// needlessly, but never gives a wrong answer or misses a change.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Term(u64);
 
 const UNPOSTED: u64 = 1;
 
 impl Term {
-    /// A variant that rows carry and dependencies can be filed under, but that costs no posting.
+    /// Carried by each row on which an index has failed. It sorts last, and is not posted.
+    pub(super) const FAILED: Self = Self(u64::MAX);
+
+    /// The term for a key that belongs to no index, such as a UID.
     #[must_use]
-    pub fn unposted(self) -> Self {
+    pub fn of(key: impl Hash) -> Self {
+        TermSpace::FACTS.term(key)
+    }
+
+    /// A variant that rows carry and dependencies can be filed under, but that costs no posting.
+    pub(super) fn unposted(self) -> Self {
         Self(self.0 | UNPOSTED)
     }
 
@@ -33,16 +40,23 @@ impl Term {
 }
 
 /// Keeps the terms of one index or table apart from those of every other. A later one is greater.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TermSpace(u64);
 
 impl TermSpace {
-    /// For an index that every table of some kind has, so that a query needs no handle to it.
-    pub const BUILT_IN: Self = Self(0);
+    /// For the namespace of an [`ObjectKey`](crate::ObjectKey), by which every table with such keys is indexed.
+    pub(super) const NAMESPACES: Self = Self(0);
+
+    /// For the [facts](super::Fact) by which every mirror is indexed.
+    pub(super) const FACTS: Self = Self(1);
+
+    /// Whether it is one of those two, which can be known even of a row that has an error.
+    pub(crate) fn is_built_in(self) -> bool {
+        self <= Self::FACTS
+    }
 
     pub(crate) fn unique() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
+        static NEXT: AtomicU64 = AtomicU64::new(2);
         Self(NEXT.fetch_add(1, Relaxed))
     }
 

@@ -66,6 +66,8 @@ impl<'a, T, const CAPACITY: usize> Iterator for Iter<'a, T, CAPACITY> {
     }
 }
 
+impl<T, const CAPACITY: usize> ExactSizeIterator for Iter<'_, T, CAPACITY> {}
+
 /// Owns the nodes that it has yet to leave, and yields clones.
 pub(crate) struct IntoIter<T> {
     leaf: Option<(Leaf<T, SMALL>, usize)>,
@@ -116,9 +118,12 @@ impl<T: Clone> Iterator for IntoIter<T> {
     }
 }
 
-/// Defines a public iterator that maps one of the two above.
+/// Defines a public iterator that maps one of the two above, and makes it the `IntoIterator` of a snapshot.
 macro_rules! public_iterator {
-    ($(#[$doc:meta])* $name:ident[$($generics:tt)*]($inner:ty) -> $item:ty, [$($bounds:tt)*], $map:expr) => {
+    (
+        $(#[$doc:meta])* $name:ident[$($generics:tt)*]($inner:ty) -> $item:ty, [$($bounds:tt)*], $map:expr;
+        for<$more:ident> |$snapshot:ident: $source:ty| $begin:expr
+    ) => {
         $(#[$doc])*
         #[must_use = "iterators are lazy"]
         pub struct $name<$($generics)*>($inner);
@@ -145,11 +150,17 @@ macro_rules! public_iterator {
 
         impl<$($generics)*> std::iter::FusedIterator for $name<$($generics)*> where $($bounds)* {}
 
-        impl<$($generics)*> std::fmt::Debug for $name<$($generics)*> {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+        impl<$($generics)*, $more> IntoIterator for $source where $($bounds)* {
+            type Item = $item;
+            type IntoIter = $name<$($generics)*>;
+
+            fn into_iter(self) -> Self::IntoIter {
+                let $snapshot = self;
+                $begin
             }
         }
+
+        opaque_debug!($name<$($generics)*>);
     };
 }
 pub(crate) use public_iterator;

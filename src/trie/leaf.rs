@@ -1,5 +1,6 @@
 //! A trie's leaf: a few items in one allocation, behind one byte of each item's hash.
 
+use derive_where::derive_where;
 use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 use triomphe::ThinArc;
@@ -8,6 +9,7 @@ const CACHE_LINE: usize = 64;
 const MOST_LINES_FETCHED: usize = 5;
 
 /// Only a leaf of items with equal hashes, and so equal tags, exceeds `CAPACITY`.
+#[derive_where(Clone)]
 pub(crate) struct Leaf<T, const CAPACITY: usize>(ThinArc<[u8; CAPACITY], T>);
 
 pub(super) fn tag(hash: u64) -> u8 {
@@ -65,13 +67,6 @@ impl<T, const CAPACITY: usize> Leaf<T, CAPACITY> {
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
         self.0.as_ptr() == other.0.as_ptr()
-    }
-}
-
-impl<T, const CAPACITY: usize> Clone for Leaf<T, CAPACITY> {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }
 

@@ -18,6 +18,7 @@ pub(crate) use iter::{IntoIter, Iter, public_iterator};
 pub(crate) use prefetch::{prefetch, prefetch_counts, prefetch_key};
 
 use branch::{BITS, Branch, NARROW, WIDE, child_index};
+use derive_where::derive_where;
 use leaf::{Draft, Leaf};
 use triomphe::Arc;
 
@@ -28,7 +29,10 @@ const PATH_BITS: u32 = u64::BITS;
 
 /// `CAPACITY`, a multiple of 16, is the size at which a leaf splits. Larger leaves make a smaller and
 /// shallower trie, and dearer writes.
+#[derive_where(Clone)]
+#[derive(Default)]
 pub(crate) enum Trie<T, const CAPACITY: usize = SMALL> {
+    #[default]
     Empty,
     Leaf(Leaf<T, CAPACITY>),
     /// A narrow branch whose children are leaves. Going straight to a wide one would leave one item in each.
@@ -164,18 +168,6 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
         match self {
             Self::Leaf(leaf) => leaf.tagged().for_each(|(tag, item)| draft.push(tag, item.clone())),
             _ => self.children().iter().for_each(|child| child.copy_into(draft)),
-        }
-    }
-}
-
-impl<T, const CAPACITY: usize> Clone for Trie<T, CAPACITY> {
-    #[inline]
-    fn clone(&self) -> Self {
-        match self {
-            Self::Empty => Self::Empty,
-            Self::Leaf(leaf) => Self::Leaf(leaf.clone()),
-            Self::Twig(twig) => Self::Twig(twig.clone()),
-            Self::Branch(branch) => Self::Branch(branch.clone()),
         }
     }
 }

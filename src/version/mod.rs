@@ -19,7 +19,7 @@ use crate::{
 pub(crate) use resource_version::Form;
 use rules::{Deletion, Origin, judge, judge_delete};
 use slot::{Advance, Slot};
-use std::{fmt, hash::BuildHasher, sync::Arc};
+use std::{hash::BuildHasher, sync::Arc};
 
 /// Large leaves: nearly every call is a lookup, whose cost is its cache misses.
 type Slots = Trie<Slot, 48>;
@@ -199,8 +199,4 @@ impl<S: Default> Default for ResourceVersionMap<S> {
     }
 }
 
-impl<S> fmt::Debug for ResourceVersionMap<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResourceVersionMap").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(ResourceVersionMap<S>, len: |it| it.len());

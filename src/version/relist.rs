@@ -6,7 +6,7 @@ use super::{
     slot::{Advance, Slot, Word},
 };
 use crate::{DefaultHashBuilder, trie::Trie};
-use std::{collections::HashMap, fmt, hash::BuildHasher};
+use std::{collections::HashMap, hash::BuildHasher};
 
 /// An object that the map knew and a completed relist did not bring.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,8 +81,4 @@ impl<S: BuildHasher + Clone> Relist<S> {
     }
 }
 
-impl<S> fmt::Debug for Relist<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Relist").field("scope", &self.scope).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Relist<S>, scope: |it| it.scope);

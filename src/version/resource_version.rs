@@ -1,6 +1,7 @@
 //! Kubernetes' rules for comparing resource versions.
 
-use std::{cmp::Ordering, fmt};
+use derive_more::Display;
+use std::cmp::Ordering;
 
 /// An object's `metadata.resourceVersion`, ordered where Kubernetes allows it.
 ///
@@ -15,7 +16,8 @@ use std::{cmp::Ordering, fmt};
 /// assert!(ResourceVersion::new("10") > ResourceVersion::new("9"));
 /// assert_eq!(ResourceVersion::new("007").partial_cmp(&ResourceVersion::new("7")), None);
 /// ```
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, derive_more::Debug, Display, PartialEq, Eq, Hash)]
+#[debug("ResourceVersion({self})")]
 pub struct ResourceVersion(Form<Box<str>>);
 
 impl ResourceVersion {
@@ -45,7 +47,7 @@ impl ResourceVersion {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Display, PartialEq, Eq, Hash)]
 pub(crate) enum Form<Text> {
     /// Zero stands for `"0"`, which is not orderable.
     Number(u64),
@@ -105,20 +107,5 @@ impl From<u64> for ResourceVersion {
 impl PartialOrd for ResourceVersion {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         self.form().compare(other.form())
-    }
-}
-
-impl fmt::Display for ResourceVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.form() {
-            Form::Number(number) => number.fmt(f),
-            Form::Wide(text) | Form::Opaque(text) => text.fmt(f),
-        }
-    }
-}
-
-impl fmt::Debug for ResourceVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ResourceVersion({self})")
     }
 }

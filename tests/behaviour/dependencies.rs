@@ -1,8 +1,8 @@
 use crate::tables::{CALLS, counted};
 use kube_lockfree_core::{
     FeedEvent,
-    dependency::{Dependencies, Recorder, Topic},
-    table::{Query, Table, Term, TermSpace},
+    dependency::{Dependencies, Recorder},
+    table::{Query, Table},
 };
 use std::{iter, sync::Arc};
 
@@ -119,48 +119,6 @@ fn finishing_drops_only_what_no_part_of_the_run_has_read() {
         part.finish();
     }
     assert_eq!([0, 1, 2].map(|key| woken_by_setting(&table, &mut dependencies, key, 0).len()), [1, 1, 0]);
-}
-
-#[test]
-fn a_topic_wakes_its_readers_alone_or_with_its_group_and_is_no_edge() {
-    let (space, mut dependencies) = (Table::<u32, u32>::new().term_space(), Dependencies::new());
-    let [group, one, two] = ["group", "one", "two"].map(|name| space.term(name));
-    let woken = [one, group].map(|woken| {
-        dependencies.recorder().begin(1).depend_on(Topic { term: one, group });
-        dependencies.recorder().begin(2).depend_on(Topic { term: two, group });
-        assert_eq!(dependencies.edges(), 0);
-        dependencies.wake_topic(woken, || ());
-        all_due(&mut dependencies)
-    });
-    assert_eq!(woken, [vec![1], vec![1, 2]]);
-}
-
-#[test]
-fn a_row_that_is_known_in_part_wakes_the_readers_that_cannot_rule_it_out() {
-    let parity = |value: u32| TermSpace::BUILT_IN.term(value % 2);
-    let table: Table<u32, Arc<u32>> = Table::with_built_in_index(move |value, add| add(parity(**value)));
-    let by_value = table.add_index(|value| [**value]);
-    // These crowd the built-in terms, so that the queries below are filed under the other index.
-    table.apply([100, 101].map(|value| (value, Some(Arc::new(value)))));
-    let with_parity = |value: u32| Query::all().with_built_in([parity(value)]);
-    let queries = [
-        with_parity(0),
-        with_parity(1),
-        with_parity(0).indexed(&by_value, 2_u32),
-        with_parity(1).indexed(&by_value, 3_u32),
-        Query::all(),
-    ];
-    let woken = |known: Option<&[Term]>| {
-        let mut dependencies = Dependencies::new();
-        let recorder = dependencies.recorder();
-        (0..).zip(&queries).for_each(|(reader, query)| drop(recorder.begin(reader).select(&table, query)));
-        (5..7).for_each(|reader| _ = recorder.begin(reader).get(&table, &reader));
-        dependencies.wake_key(table.term_space(), &5_u32, || ());
-        dependencies.wake_for_unknown::<Arc<u32>>(table.term_space(), known, || ());
-        all_due(&mut dependencies)
-    };
-    assert_eq!(woken(Some(&[parity(0)])), [0, 2, 4, 5]);
-    assert_eq!(woken(None), [0, 1, 2, 3, 4, 5]);
 }
 
 #[test]

@@ -1,5 +1,13 @@
-use kube_lockfree_core::{Observation::*, ResourceVersion, ledger::*};
-use std::{cell::Cell, collections::BTreeMap, rc::Rc};
+use futures::channel::oneshot;
+use kube_lockfree_core::{KeyRef, ObjectKey, Observation::*, ResourceVersion, ledger::*};
+use std::{
+    collections::BTreeMap,
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 /// A name, a version and a fingerprint.
 #[derive(Clone)]
@@ -151,39 +159,36 @@ fn past_the_limit_the_oldest_floor_goes() {
     assert_eq!([harness.version("0"), harness.version("1")], [Some("10"), None]);
 }
 
-/// Counts how often it is looked at.
-struct Counting<'a>(Write<u8>, &'a Cell<usize>);
-
-impl Waiter<u8, Object> for Counting<'_> {
-    fn write(&self) -> &Write<u8> {
-        self.1.update(|looks| looks + 1);
-        &self.0
-    }
-
-    fn is_too_early(&self, _: &Object) -> bool {
-        false
-    }
-
-    fn has_left(&self) -> bool {
-        false
-    }
-}
-
 #[test]
 fn an_event_looks_at_none_of_ten_thousand_who_wait_for_other_writes() {
-    let (mut harness, looks, mut waiters) = (Harness::new(), Cell::new(0), Waiters::default());
+    let (mut harness, mut waiters) = (Harness::new(), Waiters::default());
+    // Each is held up by the state of its object, so that a look at it is a call of `is_too_early`.
+    let (looks, mut waiting): (Arc<AtomicUsize>, Vec<oneshot::Receiver<()>>) = (Arc::default(), Vec::new());
     for name in 0..10_000 {
-        let (key, version) = (object(name, 0, None).key().into(), Some(ResourceVersion::new("500")));
-        waiters.add(Counting(Write { key, version, answers: Vec::new() }, &looks));
+        let held = object(name, 1, None);
+        let write =
+            Write { key: held.key().into(), version: Some(ResourceVersion::new("1")), answers: Vec::new() };
+        harness.record(0, Record::Apply(held));
+        let ((done, is_done), looks) = (oneshot::channel(), Arc::clone(&looks));
+        let is_too_early = Box::new(move |held: &Object| {
+            looks.fetch_add(1, Relaxed);
+            Held::identity(held).version == "1"
+        });
+        waiters.add(Waiter { write, is_too_early, done });
+        waiting.push(is_done);
     }
-    let mut released_by = |event: Object| {
+    let mut record = |event: Object| {
         waiters.on_event(0, event.key());
         harness.record(0, Record::Apply(event));
-        waiters.release(&harness.ledger).len()
+        waiters.release(&harness.ledger);
     };
-    assert_eq!(released_by(object("other", 1, None)), 0);
-    looks.set(0);
-    assert_eq!((2..100).map(|version| released_by(object("other", version, None))).sum::<usize>(), 0);
-    assert_eq!(looks.get(), 0);
-    assert_eq!(released_by(object(7, 500, None)), 1);
+    record(object("other", 1, None));
+    assert_eq!(looks.swap(0, Relaxed), 10_000);
+    for version in 2..100 {
+        record(object("other", version, None));
+    }
+    assert_eq!(looks.load(Relaxed), 0);
+    record(object(7, 500, None));
+    let released = (0..waiting.len()).filter(|at| waiting[*at].try_recv() == Ok(Some(())));
+    assert_eq!((Vec::from_iter(released), looks.load(Relaxed)), (vec![7], 1));
 }

@@ -3,8 +3,14 @@
 mod causes;
 mod collections;
 mod dependencies;
+mod derived;
 mod feed;
 mod ledger;
+#[path = "../support/manual.rs"]
+mod manual;
+#[path = "../support/mirror.rs"]
+mod mirror;
+mod mirrors;
 mod mpsc;
 mod queue;
 mod ref_index;

@@ -48,7 +48,7 @@ fn a_source_displays_the_same_while_its_state_changes() {
         received += 2;
         assert_eq!(
             (event, format!("{source} {source:?}")),
-            (Ok(received), "webhooks + timer Filter(webhooks + timer)".into())
+            (Ok(received), r#"webhooks + timer Filter { source: "webhooks + timer", .. }"#.into())
         );
     }
     producer.join().unwrap();

@@ -1,8 +1,9 @@
-use crate::dependencies::woken_by_setting;
+use crate::{dependencies::woken_by_setting, manual::Manual};
+use futures::{FutureExt, executor::block_on_stream};
 use kube_lockfree_core::{
-    FeedEvent,
+    Error, FeedEvent,
     dependency::Dependencies,
-    table::{Query, RowChange, SLICE, Staged, Table},
+    table::{Commit, Query, Table, Update},
 };
 use std::{
     cell::Cell,
@@ -49,30 +50,27 @@ fn a_batch_whose_index_function_panics_has_no_effect() {
 }
 
 #[test]
-fn published_events_come_in_order_with_the_changes_and_debug_shows_no_value() {
-    #[derive(Clone, Debug)]
-    #[expect(dead_code, reason = "only its text matters")]
-    enum Event {
-        Row(RowChange<u8, &'static str>),
-        Loaded,
-    }
-
-    impl From<RowChange<u8, &'static str>> for Event {
-        fn from(change: RowChange<u8, &'static str>) -> Self {
-            Self::Row(change)
-        }
-    }
-
-    let table: Table<u8, &str, Event> = Table::default();
-    let mut events = table.subscribe();
+fn notices_come_in_order_with_the_changes_and_debug_shows_no_value() {
+    let table: Table<u8, &str> = Table::new();
+    let (updates, mut rows) = (table.updates(), table.subscribe());
     table.apply([(1, Some("secret")), (1, Some("secret")), (2, None)]);
-    table.publish(Event::Loaded);
+    table.notify(Update::Failed(Error::failed("oh")));
     table.remove(&1);
-    let events = Vec::from_iter(iter::from_fn(|| events.try_next()).skip(1));
+    assert_eq!(table.snapshot().edition(), 4);
+    drop(table);
     assert_eq!(
-        format!("{events:?}"),
-        "[Change(Row(Added(1))), Change(Row(Replaced(1))), Change(Loaded), Change(Row(Removed(1)))]"
+        format!("{:?}", Vec::from_iter(block_on_stream(updates).skip(1).flatten())),
+        r#"[Change(Row(Added(1))), Change(Row(Replaced(1))), Change(Failed(Failed("its function: oh"))), Change(Row(Removed(1)))]"#
     );
+    assert_eq!(iter::from_fn(|| rows.try_next()).count(), 1 + 3);
+}
+
+/// Starts to set each number below `end`. The result does a slice of that, and says whether it is done.
+fn counting_up_to(table: &Table<u32, u32>, end: u32) -> impl FnMut() -> bool {
+    let mut commit = Commit::default();
+    (0..end).for_each(|number| commit.set(number, Some(number)));
+    let mut commit = Box::pin(table.commit::<Manual>(commit));
+    move || commit.as_mut().now_or_never().is_some()
 }
 
 #[test]
@@ -80,10 +78,10 @@ fn a_staged_batch_is_made_in_slices_and_shows_all_at_once() {
     let table: Table<u32, u32> = Table::new();
     let by_parity = table.add_index(|value| counted([value % 2]));
     let mut changes = table.subscribe();
-    let mut staged = Staged::new(&table, (0..20_000).map(|number| (number, Some(number))).collect());
-    while !staged.advance(&table) {
+    let mut advance = counting_up_to(&table, 20_000);
+    while !advance() {
         assert!(table.is_empty());
-        assert!(CALLS.replace(0) <= 2 * SLICE);
+        assert!(CALLS.replace(0) <= 2048);
     }
     assert_eq!(table.snapshot().select(&Query::all().indexed(&by_parity, 1_u32)).count(), 10_000);
     let keys = iter::from_fn(|| changes.try_next()).filter_map(|event| match event {
@@ -96,11 +94,11 @@ fn a_staged_batch_is_made_in_slices_and_shows_all_at_once() {
 #[test]
 fn a_staged_batch_keeps_an_index_and_a_row_that_were_added_meanwhile() {
     let table: Table<u32, u32> = Table::new();
-    let mut staged = Staged::new(&table, (0..3000).map(|number| (number, Some(number))).collect());
-    assert!(!staged.advance(&table));
+    let mut advance = counting_up_to(&table, 3000);
+    assert!(!advance());
     let by_value = table.add_index(|value| counted([*value]));
     table.insert(5000, 7);
-    while !staged.advance(&table) {}
+    while !advance() {}
     CALLS.set(0);
     assert_eq!(table.snapshot().select(&Query::all().indexed(&by_value, 7_u32)).count(), 2);
     assert_eq!(CALLS.get(), 2, "the index was lost, and the rows were scanned");

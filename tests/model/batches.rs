@@ -2,7 +2,8 @@
 
 use crate::properties::{hashers, seeded};
 use kube_lockfree_core::{
-    table::{Query, Staged, Table},
+    runtime::Threads,
+    table::{Commit, Query, Table},
     *,
 };
 use proptest::{collection::vec, prelude::*};
@@ -34,7 +35,7 @@ fn apply(model: &mut BTreeMap<u16, u16>, writes: &Writes) -> Vec<(u16, Option<u1
     writes.iter().filter_map(change).collect()
 }
 
-fn changes<S: Clone, C: Clone>(subscription: &mut Subscription<S, C>) -> impl Iterator<Item = C> {
+fn changes<S: Clone, C, U: Clone>(subscription: &mut Subscription<S, C, U>) -> impl Iterator<Item = C> {
     iter::from_fn(|| subscription.try_next()).filter_map(|event| match event {
         FeedEvent::Change(change) => Some(change),
         _ => None,
@@ -100,8 +101,9 @@ proptest! {
         let (table, mut model) = (Table::<u16, u16>::new(), BTreeMap::new());
         let (by_parity, mut subscription) = (table.add_index(|value| [value % 2]), table.subscribe());
         for writes in batches {
-            let mut staged = Staged::new(&table, writes.clone());
-            while !staged.advance(&table) {}
+            let mut commit = Commit::default();
+            writes.iter().for_each(|(key, value)| commit.set(*key, *value));
+            futures::executor::block_on(table.commit::<Threads>(commit));
             let seen = changes(&mut subscription).map(|it| (*it.key(), it.old_value().copied(), it.new_value().copied()));
             prop_assert_eq!(Vec::from_iter(seen), apply(&mut model, &writes));
             let rows = table.snapshot();

@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use kube_lockfree_core::{
-    FeedEvent, Subscription,
+    Error, FeedEvent, KeyRef, ObjectKey,
     demand::{Answer, Demand, Host, Reply},
     dependency::{Dependencies, Lease},
-    ledger::{Held, Identity, KeyRef, ObjectKey},
-    table::{RowChange, Table, TableSnapshot, Term},
+    ledger::{Held, Identity},
+    table::{Table, TableSubscription, Term, Update},
 };
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -23,6 +23,10 @@ const SEEDS: u64 = 500;
 
 fn key(name: &str) -> ObjectKey {
     KeyRef { namespace: "", name }.into()
+}
+
+fn failure() -> Error {
+    Error::failed("no answer")
 }
 
 fn name_of(key: &ObjectKey) -> &'static str {
@@ -63,7 +67,6 @@ struct Model {
 impl Host for Model {
     type Watched = State;
     type Object = State;
-    type Error = ();
     type Waiter = Weak<Question>;
 
     fn watched(&self, key: &ObjectKey) -> Option<State> {
@@ -85,9 +88,11 @@ impl Host for Model {
         self.requests.remove(name_of(key));
     }
 
-    fn outdated(&self, _: &ObjectKey) {}
+    fn outdated(&self, _: &ObjectKey) -> Error {
+        failure()
+    }
 
-    fn report(&mut self, (): &()) {}
+    fn report(&mut self, _: &Error) {}
 
     fn lease(&self, key: &ObjectKey) -> Lease {
         let (releases, key) = (self.releases.clone(), key.clone());
@@ -111,14 +116,14 @@ impl Host for Model {
 struct Reader {
     name: &'static str,
     question: Option<Rc<Question>>,
-    saw: Option<Result<Option<State>, ()>>,
+    saw: Option<Result<Option<State>, Error>>,
 }
 
 struct World {
     demand: Demand<Model>,
     dependencies: Dependencies<usize>,
     readers: [Reader; READERS],
-    changes: Subscription<TableSnapshot<&'static str, State>, RowChange<&'static str, State>>,
+    changes: TableSubscription<&'static str, State>,
     in_flight: VecDeque<(&'static str, Option<State>)>,
     releases: mpsc::Receiver<ObjectKey>,
     revision: u64,
@@ -148,7 +153,7 @@ impl World {
     fn alter(&mut self, name: &'static str) {
         self.revision += 1;
         self.demand.host.server.entry(name).and_modify(|state| state.contents = self.revision);
-        self.demand.doubt(&key(name));
+        self.demand.recheck(&key(name));
     }
 
     fn deliver_event(&mut self) {
@@ -166,9 +171,9 @@ impl World {
                 self.demand.review(&key(change.key()));
             }
         }
-        mem::take(&mut self.demand.host.voided)
-            .into_iter()
-            .for_each(|it| self.dependencies.wake_topic(it, || ()));
+        for lease in mem::take(&mut self.demand.host.voided) {
+            self.dependencies.wake_for(Table::<(), ()>::new().term_space(), &Update::<(), ()>::Voided(lease));
+        }
         self.releases.try_iter().for_each(|key| self.demand.review(&key));
     }
 
@@ -176,9 +181,9 @@ impl World {
         let Some(state) = self.demand.host.requests.remove(name) else { return };
         let ancient = State { version: "1".into(), contents: 1 };
         let answer = match (fault, &state) {
-            (1, _) => Answer::Failed(()),
+            (1, _) => Answer::Failed(failure()),
             (2, _) => Answer::Found(ancient.identity(), Ok(ancient.clone())),
-            (3, _) | (_, None) => Answer::Missing(()),
+            (3, _) | (_, None) => Answer::Missing(failure()),
             (_, Some(state)) => Answer::Found(state.identity(), Ok(state.clone())),
         };
         self.demand.answer(&key(name), answer);
@@ -198,7 +203,7 @@ impl World {
         else {
             return self.finish(number, Ok(None));
         };
-        let held = self.demand.shelf().get(key(name).as_key_ref(), &watched);
+        let held = self.demand.fetched().get(key(name).as_key_ref(), &watched);
         self.take(Rc::new((number, watched)), held);
     }
 
@@ -218,7 +223,7 @@ impl World {
         }
     }
 
-    fn finish(&mut self, number: usize, outcome: Result<Option<State>, ()>) {
+    fn finish(&mut self, number: usize, outcome: Result<Option<State>, Error>) {
         (self.readers[number].question, self.readers[number].saw) = (None, Some(outcome));
         self.dependencies.recorder().begin(number).finish();
     }
@@ -274,11 +279,11 @@ fn readers_end_on_the_current_state_and_only_what_they_read_is_held() {
             assert_eq!(reader.saw, Some(Ok(server.get(reader.name).cloned())), "seed {seed}");
         }
         let read = server.keys().filter(|name| world.readers.iter().any(|reader| reader.name == **name));
-        assert_eq!(world.demand.shelf().held(), read.count(), "seed {seed}");
+        assert_eq!(world.demand.fetched().held(), read.count(), "seed {seed}");
         assert_eq!(world.demand.next_deadline(), None, "seed {seed}: nothing is polled at rest");
 
         (0..READERS).for_each(|reader| world.dependencies.forget(&reader));
         world.come_to_rest();
-        assert_eq!((world.demand.shelf().held(), world.demand.keys().count()), (0, 0), "seed {seed}");
+        assert_eq!((world.demand.fetched().held(), world.demand.keys().count()), (0, 0), "seed {seed}");
     }
 }

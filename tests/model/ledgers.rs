@@ -1,9 +1,12 @@
 //! The ledgers, against the cluster whose history their watches deliver at speeds of their own.
 
 use fastrand::Rng;
-use kube_lockfree_core::{Observation, ResourceVersion, ResourceVersionMap, Scope, ledger::*};
+use futures::channel::oneshot;
+use kube_lockfree_core::{
+    KeyRef, ObjectKey, Observation, ResourceVersion, ResourceVersionMap, Scope, ledger::*,
+};
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     rc::Rc,
 };
 
@@ -274,28 +277,13 @@ fn a_write_that_a_cache_has_caught_up_with_is_not_shown_in_an_earlier_state() {
     assert!(!answers.contains(&0), "too tame: {answers:?}");
 }
 
-struct Waiting(Rc<Write<u8>>);
-
-impl Waiter<u8, Decoded> for Waiting {
-    fn write(&self) -> &Write<u8> {
-        &self.0
-    }
-
-    fn is_too_early(&self, _: &Decoded) -> bool {
-        false
-    }
-
-    fn has_left(&self) -> bool {
-        false
-    }
-}
-
 #[test]
 fn a_waiter_is_released_exactly_when_asking_after_each_would_release_it() {
     let mut released_later = 0;
     for seed in 0..SEEDS / 10 {
         let (mut ledger, mut view, mut waiters) = (Ledger::caching(), View::default(), Waiters::default());
-        let (mut waiting, mut namespaces) = (Vec::<Rc<Write<u8>>>::new(), BTreeMap::new());
+        let (mut waiting, mut namespaces) =
+            (Vec::<(Write<u8>, oneshot::Receiver<()>)>::new(), BTreeMap::new());
         play(
             seed,
             Faults { selectors_differ: true, restores: Restores::Detected, removals: true },
@@ -317,11 +305,11 @@ fn a_waiter_is_released_exactly_when_asking_after_each_would_release_it() {
                                 let (namespace, name) = NAMES[(object.number + seed as usize) % NAMES.len()];
                                 let version =
                                     Some(ResourceVersion::new(&(object.revision() + seed % 5).to_string()));
-                                new = Some(Rc::new(Write {
+                                new = Some(Write {
                                     key: KeyRef { namespace, name }.into(),
                                     version,
                                     answers: Vec::new(),
-                                }));
+                                });
                             }
                             Record::InitDone => waiters.on_changeover(namespaces[&watch]),
                             _ => {}
@@ -330,14 +318,18 @@ fn a_waiter_is_released_exactly_when_asking_after_each_would_release_it() {
                     }
                 }
                 released_later +=
-                    waiting.iter().filter(|write| ledger.has_caught_up(write, |_| false)).count();
-                new.iter().for_each(|write| waiters.add(Waiting(Rc::clone(write))));
-                waiting.extend(new);
-                let expected = waiting.extract_if(.., |write| ledger.has_caught_up(write, |_| false));
-                let expected = BTreeSet::from_iter(expected.map(|write| Rc::as_ptr(&write)));
-                let released =
-                    BTreeSet::from_iter(waiters.release(&ledger).iter().map(|it| Rc::as_ptr(&it.0)));
-                assert_eq!(released, expected, "seed {seed}");
+                    waiting.iter().filter(|(write, _)| ledger.has_caught_up(write, |_| false)).count();
+                if let Some(write) = new {
+                    let (done, is_done) = oneshot::channel();
+                    waiters.add(Waiter { write: write.clone(), is_too_early: Box::new(|_| false), done });
+                    waiting.push((write, is_done));
+                }
+                waiters.release(&ledger);
+                waiting.retain_mut(|(write, is_done)| {
+                    let is_released = is_done.try_recv().unwrap().is_some();
+                    assert_eq!(is_released, ledger.has_caught_up(write, |_| false), "seed {seed}");
+                    !is_released
+                });
                 Vec::new()
             },
         );

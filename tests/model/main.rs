@@ -3,11 +3,17 @@
 
 mod batches;
 mod demand;
-mod derivations;
+mod derived;
 mod ledgers;
 mod linearizability;
+#[path = "../support/manual.rs"]
+mod manual;
+#[path = "../support/mirror.rs"]
+mod mirror;
 mod properties;
 mod queues;
 mod schedulers;
+#[path = "../support/shapes.rs"]
+mod shapes;
 mod subjects;
 mod tables;

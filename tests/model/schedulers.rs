@@ -5,9 +5,9 @@
 
 use crate::properties::seeded;
 use kube_lockfree_core::{
-    FeedEvent, ObjectKey, ResourceVersion, Subscription,
+    FeedEvent, ObjectKey, ResourceVersion,
     schedule::{Before, Cause, Effect, Ending, Run, Scheduler, State, Transition, Write},
-    table::{RowChange, Table, TableSnapshot, TermSpace},
+    table::{Table, TableSubscription, Term},
 };
 use proptest::{collection::vec, prelude::*, sample::select};
 use std::{
@@ -84,7 +84,7 @@ fn key(number: u8) -> ObjectKey {
 
 fn state(version: u64) -> State {
     let version: Option<ResourceVersion> = Some(ResourceVersion::new(&version.to_string()));
-    State { uid: TermSpace::BUILT_IN.term("uid"), version, has_finalizers: false, is_terminating: false }
+    State { uid: Term::of("uid"), version, has_finalizers: false, is_terminating: false }
 }
 
 struct Running {
@@ -99,7 +99,7 @@ struct World {
     server: Vec<(u8, Option<u8>)>,
     unshown: VecDeque<(u8, u64)>,
     cache: Table<u8, u64>,
-    changes: Subscription<TableSnapshot<u8, u64>, RowChange<u8, u64>>,
+    changes: TableSubscription<u8, u64>,
     running: BTreeMap<u8, Running>,
     /// The version that each object's last run first read of each row.
     seen: BTreeMap<u8, BTreeMap<u8, u64>>,
@@ -138,7 +138,7 @@ impl World {
         let effect: Effect = if is_answered { stored } else { Effect::Unknown };
         let Running { run, unanswered } = self.running.get_mut(&object).unwrap();
         run.writes.announce();
-        let resource = TermSpace::BUILT_IN.term("rows");
+        let resource = Term::of("rows");
         unanswered.push(Write { resource, key: key(row), effect, before: [before].into() });
     }
 
@@ -147,7 +147,7 @@ impl World {
             let FeedEvent::Change(change) = event else { continue };
             let [old, new] = [change.old_value(), change.new_value()].map(|it| it.copied().map(state));
             let transition: Transition =
-                Transition { resource: TermSpace::BUILT_IN.term("rows"), key: key(*change.key()), old, new };
+                Transition { resource: Term::of("rows"), key: key(*change.key()), old, new };
             self.scheduler.wake(&change, || Some(transition), || Unexplained);
         }
     }

@@ -206,7 +206,7 @@ impl Subject for Rows {
 pub struct Readers(Recorder<Key>, Rows, Mutex<Dependencies<Key>>);
 
 impl Subject for Readers {
-    const OPERATIONS: usize = 4;
+    const OPERATIONS: usize = 3;
 
     fn filled() -> Self {
         let (rows, mut dependencies) = (Rows::filled(), Dependencies::new());
@@ -223,8 +223,7 @@ impl Subject for Readers {
         match operation {
             0 => drop(recorder.begin(Key(100)).get(&rows.0, &Key(3))),
             1 => drop(recorder.begin(Key(101)).select(&rows.0, &small_and_even())),
-            2 => recorder.begin(Key(5)).finish(),
-            _ => recorder.begin(Key(6)).forget(),
+            _ => recorder.begin(Key(5)).finish(),
         }
     }
 

@@ -74,7 +74,7 @@ async fn status_of(
     let mut inputs = BTreeSet::new();
     for (namespace, name) in app.spec.secrets.iter().flatten().map(|input| input.locate(&namespace)) {
         let secret = if *secrets_on_demand {
-            reads.get_on_demand(&caches.on_demand::<Secret>(), namespace, name).await?
+            reads.get(&caches.on_demand::<Secret>(), namespace, name).await?
         } else {
             reads.get(&caches.get::<Secret>(), namespace, name).await?
         };

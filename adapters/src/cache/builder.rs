@@ -1,23 +1,25 @@
 //! A cache's options.
 
-use super::{
-    Cache, Handle, edits::Edits, intake::Intake, task::Task, transform::Transforms, undecodable,
-    update::Objects,
-};
+use super::{Cache, Handle, intake::Intake, task::Task, transform::Transforms};
 use crate::{
-    object::{Watchable, built_in_terms, restore_kind, scope_of},
-    observe::Controllers,
+    object::{Watchable, restore_kind, scope_of, unpacking::Registration},
     watch::{Events, Options, Server, Supervisor, Watches},
 };
 use futures::{Stream, StreamExt, stream};
 use kube::{
-    Api, Client, Resource,
+    Api, Client,
     core::{NamespaceScope, Selector},
 };
+use kube_lockfree_core::collection::Node;
 use kube_runtime::watcher;
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 /// Sets a [`Cache`] up, from [`Cache::builder`] or [`Cache::builder_with`].
+///
+/// With a `Form`, it is the [builder of an on-demand cache](crate::OnDemandBuilder).
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::Secret;
@@ -34,41 +36,42 @@ use std::{fmt, sync::Arc, time::Duration};
 ///         .build()
 /// }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("CacheBuilder({})", self.name)]
 #[must_use = "call `build` to start the cache"]
-pub struct CacheBuilder<K: Watchable> {
-    dyntype: K::DynamicType,
+pub struct CacheBuilder<K: Watchable, Form = ()> {
+    pub(crate) form: Form,
+    pub(crate) dyntype: K::DynamicType,
     name: String,
     transforms: Transforms<K>,
     options: Options,
-    lag_limit: usize,
     servers: Vec<Server<K>>,
     followers: Vec<(Selector, Server<K>)>,
     streams: Vec<Events<K>>,
+    /// With no server to watch, as in a unit test.
+    is_empty: bool,
 }
 
 /// Shorter periods would only load the server.
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 
-impl<K: Watchable> CacheBuilder<K> {
-    pub(super) fn new(dyntype: K::DynamicType) -> Self {
+impl<K: Watchable, Form> CacheBuilder<K, Form> {
+    pub(crate) fn new(dyntype: K::DynamicType, form: Form) -> Self {
         Self {
+            form,
             name: scope_of::<K>(&dyntype).to_string(),
             dyntype,
-            transforms: Transforms::none(),
+            transforms: Transforms::default(),
             options: Options::default(),
-            lag_limit: 65_536,
             servers: Vec::new(),
             followers: Vec::new(),
             streams: Vec::new(),
+            is_empty: false,
         }
     }
 
     /// Adds a watch. [`Cache::add_watch`] adds more later.
-    pub fn watch(self, api: Api<K>, config: watcher::Config) -> Self {
-        self.watch_through(api, config)
-    }
-
-    pub(crate) fn watch_through(mut self, api: Api<impl Resource>, config: watcher::Config) -> Self {
+    pub fn watch(mut self, api: Api<K>, config: watcher::Config) -> Self {
         self.servers.push(Server::new(api, config, &self.dyntype));
         self
     }
@@ -110,39 +113,20 @@ impl<K: Watchable> CacheBuilder<K> {
     /// again, and so does every object of a controller that was given this cache.
     /// [`Reads::is_absent`](crate::Reads::is_absent) tells a reconcile which it is.
     ///
-    /// It has no effect on a [stream](Self::stream), which cannot be made to list again.
+    /// It has no effect on a [stream](CacheBuilder::stream), which cannot be made to list again.
     pub fn optional(mut self) -> Self {
         self.options.is_optional = true;
         self
     }
 
-    /// If there is no watch yet, adds one of all namespaces, or with no client an empty stream.
+    /// If there is no watch yet, adds one of all namespaces, or with no client makes the cache an empty one.
     pub(crate) fn or_watch_all(self, client: Option<Client>) -> Self {
         if !(self.servers.is_empty() && self.followers.is_empty() && self.streams.is_empty()) {
             return self;
         }
-        let Some(client) = client else {
-            let empty_list = stream::iter([watcher::Event::Init, watcher::Event::InitDone].map(Ok));
-            return self.stream(empty_list.chain(stream::pending()));
-        };
+        let Some(client) = client else { return Self { is_empty: true, ..self } };
         let api = Api::all_with(client, &self.dyntype);
         self.watch(api, watcher::Config::default())
-    }
-
-    pub(crate) fn dyntype(&self) -> &K::DynamicType {
-        &self.dyntype
-    }
-
-    /// Adds the events of one watcher, which needs no backoff of its own. When it ends, the cache stops.
-    ///
-    /// The cache can neither see a stream's requests nor restart it. So it does not relist it, check it for a
-    /// rewind or notice its silence, and one object that does not deserialize fails it. Prefer [`Self::watch`].
-    pub fn stream(
-        mut self,
-        events: impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send + 'static,
-    ) -> Self {
-        self.streams.push(restore_kind(events, &self.dyntype).boxed());
-        self
     }
 
     /// Names the cache in logs, errors and metrics. The default is its kind and group.
@@ -153,15 +137,17 @@ impl<K: Watchable> CacheBuilder<K> {
 
     /// Edits each object before it is stored, after any earlier transform.
     ///
-    /// The namespace, name, UID and resource version are put back afterwards. If `transform` panics,
-    /// the cache stops in its last whole state, and says so to everything that uses it.
+    /// The namespace, name, UID and resource version are put back afterwards. If `transform` panics, that is the
+    /// object's error, as if it did not deserialize. In an on-demand cache it edits each fetched object, and queries do
+    /// not see its edits.
     pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
         self.transforms.edits.push(Box::new(transform));
         self
     }
 
     /// Leaves out `managedFields`, and the annotation in which `kubectl apply` copies the object, before decoding
-    /// and before any transform. They are often most of an object.
+    /// and before any transform. They are often most of an object. The metadata that an on-demand cache watches never has
+    /// them.
     ///
     /// Patch such an object. To `replace` it with the cached copy would remove the annotation from the cluster.
     pub fn strip_apply_metadata(mut self) -> Self {
@@ -169,7 +155,8 @@ impl<K: Watchable> CacheBuilder<K> {
         self
     }
 
-    /// Relists each watch this long (at least a second) after its last list. Off by default.
+    /// Relists each watch this long (at least a second) after its last list. Off by default. An on-demand cache
+    /// then fetches the objects that are read again.
     pub fn relist_every(mut self, period: Duration) -> Self {
         self.options.relist = Some(period.max(SHORTEST_PERIOD));
         self
@@ -197,7 +184,34 @@ impl<K: Watchable> CacheBuilder<K> {
     /// Sets how many changes a subscriber may fall behind by; 65,536 by default. Past that, a
     /// subscriber gets a resync, and a controller reconciles every object.
     pub fn lag_limit(mut self, changes: usize) -> Self {
-        self.lag_limit = changes;
+        self.options.lag_limit = changes;
+        self
+    }
+
+    /// Gives its name, options and watches to the builder that `split` takes out of its form. That is for another form of
+    /// the same kind.
+    pub(crate) fn into_watches_of<Other: Watchable<DynamicType = K::DynamicType>, Rest>(
+        self,
+        split: impl FnOnce(Form) -> (CacheBuilder<Other>, Rest),
+    ) -> (CacheBuilder<Other>, Transforms<K>, Rest) {
+        let (other, rest) = split(self.form);
+        let servers = self.servers.into_iter().map(Server::into_form).collect();
+        let followers = self.followers.into_iter().map(|(selector, it)| (selector, it.into_form())).collect();
+        let (name, options, is_empty) = (self.name, self.options, self.is_empty);
+        (CacheBuilder { name, options, servers, followers, is_empty, ..other }, self.transforms, rest)
+    }
+}
+
+impl<K: Watchable> CacheBuilder<K> {
+    /// Adds the events of one watcher, which needs no backoff of its own. When it ends, the cache stops.
+    ///
+    /// The cache can neither see a stream's requests nor restart it. So it does not relist it, check it for a
+    /// rewind or notice its silence, and one object that does not deserialize fails it. Prefer [`Self::watch`].
+    pub fn stream(
+        mut self,
+        events: impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send + 'static,
+    ) -> Self {
+        self.streams.push(restore_kind(events, &self.dyntype).boxed());
         self
     }
 
@@ -213,32 +227,31 @@ impl<K: Watchable> CacheBuilder<K> {
     }
 
     /// The cache, and the task that runs it.
-    pub(crate) fn assemble(self) -> (Cache<K>, impl Future<Output = ()> + Send + use<K>) {
-        let objects: Arc<Objects<K>> = Arc::new(Objects::with_built_in_index(|object: &Arc<K>, add| {
-            built_in_terms(object.meta()).for_each(add);
-        }));
+    pub(crate) fn assemble(mut self) -> (Cache<K>, impl Future<Output = ()> + Send + use<K>) {
+        if self.is_empty {
+            let empty_list = stream::iter([watcher::Event::Init, watcher::Event::InitDone].map(Ok));
+            self = self.stream(empty_list.chain(stream::pending()));
+        }
         let (watches, commands) = Watches::new(&self.name, self.options);
-        self.servers.into_iter().for_each(|server| _ = watches.add(server));
-        self.followers.into_iter().for_each(|(selector, server)| watches.follow(&selector, server));
-        self.streams.into_iter().for_each(|events| watches.add_stream(events, &self.dyntype));
-        let undecodables = Arc::new(undecodable::new_table());
-        let edits = Edits::new(Arc::clone(&objects), Arc::clone(&undecodables));
-        let intake = Intake::new(edits, Arc::clone(&watches.status), self.transforms);
-        let task = Task(Supervisor::new(intake, &watches.status, commands));
-        let handle = Handle {
-            objects,
-            undecodables,
+        for server in self.servers {
+            watches.add(server);
+        }
+        for (selector, server) in self.followers {
+            watches.follow(&selector, server);
+        }
+        for events in self.streams {
+            watches.add_stream(events, &self.dyntype);
+        }
+        let status = Arc::clone(&watches.status);
+        let task =
+            Task(Supervisor::new(Intake::new(Arc::clone(&status), self.transforms), &status, commands));
+        let handle = Arc::new_cyclic(|handle: &Weak<Handle<K>>| Handle {
+            objects: Arc::clone(&status.objects),
+            node: Node::of_mirror(&status.name, &status.objects, handle.clone()),
             watches,
-            controllers: Controllers::default(),
             dyntype: self.dyntype,
-            lag_limit: self.lag_limit,
-        };
-        (Cache { handle: Arc::new(handle), filter: None }, task.run())
-    }
-}
-
-impl<K: Watchable> fmt::Debug for CacheBuilder<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CacheBuilder").field("name", &self.name).finish_non_exhaustive()
+            _registration: Registration::of(&status.objects),
+        });
+        (Cache { handle, filter: None }, task.run())
     }
 }

@@ -1,27 +1,21 @@
-//! The ledger's differences on their way to a cache's tables.
+//! The ledger's differences on their way to a cache's table.
 
-use super::{
-    undecodable::{Undecodables, Upset},
-    update::{Contents, Objects, Update},
-};
 use crate::{
-    error::Error,
-    object::{Stored, Undecodable, Watchable, built_in_terms},
-    pace::apply_in_slices,
+    object::{Contents, Objects, Stored, Watchable},
+    query::facts_in,
+    runtime::{ROWS_FREED_IN_PLACE, Tokio},
 };
 use kube_lockfree_core::{
-    Observation,
-    ledger::{ObjectKey, Sink},
-    table::SLICE,
+    Error, ObjectKey, Observation,
+    ledger::Sink,
+    table::{Commit, RowError, Update},
 };
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{mem, sync::Arc};
 
+#[derive_where::derive_where(Default)]
 pub(super) struct Edits<K> {
-    pub(super) objects: Arc<Objects<K>>,
-    pub(super) undecodables: Arc<Undecodables>,
-    /// In order and never merged: an object that came and went must still be reported.
-    rows: Vec<(ObjectKey, Option<Arc<K>>)>,
-    upsets: HashMap<ObjectKey, Option<Arc<Undecodable>>>,
+    pub(super) commit: Commit<ObjectKey, Arc<K>>,
+    /// One for each bad state.
     errors: Vec<Error>,
     /// The table before the last commit, kept until the next one or until the task rests.
     ///
@@ -31,68 +25,39 @@ pub(super) struct Edits<K> {
 }
 
 impl<K: Watchable> Edits<K> {
-    pub(super) fn new(objects: Arc<Objects<K>>, undecodables: Arc<Undecodables>) -> Self {
-        let (rows, upsets, errors) = Default::default();
-        Self { objects, undecodables, rows, upsets, errors, retired: None }
-    }
-
     /// Makes the edits visible, and returns an error for each bad state among them.
-    pub(super) async fn commit(&mut self, source: &str) -> Vec<Error> {
-        let upsets = mem::take(&mut self.upsets);
-        let earlier = (!upsets.is_empty()).then(|| self.undecodables.snapshot());
-        // Marks come before the rows change and go after, so that no bad object passes for absent.
-        let mark = |is_bad: bool| {
-            if !upsets.is_empty() {
-                let marks = upsets.iter().filter(|(_, state)| state.is_some() == is_bad);
-                self.undecodables.apply(marks.map(|(key, state)| (key.clone(), state.clone())));
-            }
-        };
-        mark(true);
-        if !self.rows.is_empty() {
-            tracing::trace!(source, edits = self.rows.len(), "commit");
+    pub(super) async fn commit_to(&mut self, objects: &Objects<K>, source: &str) -> Vec<Error> {
+        if !self.commit.is_empty() {
+            tracing::trace!(source, edits = self.commit.len(), "commit");
             // A large commit has its old objects freed on another thread.
-            self.retired = (self.rows.len() <= SLICE).then(|| self.objects.snapshot());
-            apply_in_slices(&self.objects, mem::take(&mut self.rows)).await;
-        }
-        mark(false);
-        for (key, state) in upsets {
-            let bad = earlier.iter().filter_map(|earlier| earlier.get(&key)).chain(&state);
-            let bad = bad.map(|bad| bad.has_labels_and_owners.then(|| built_in_terms(&bad.meta).collect()));
-            let good = self.objects.get(&key).map(|good| Some(built_in_terms(good.meta()).collect()));
-            let states = bad.chain(good).collect();
-            self.objects.publish(Update::Upset(Arc::new(Upset { key, states })));
+            self.retired = (self.commit.len() <= ROWS_FREED_IN_PLACE).then(|| objects.snapshot());
+            objects.commit::<Tokio>(mem::take(&mut self.commit)).await;
         }
         mem::take(&mut self.errors)
-    }
-
-    fn unmark(&mut self, key: &ObjectKey) {
-        if self.upsets.contains_key(key) || self.undecodables.read(|all| all.get(key).is_some()) {
-            self.upsets.insert(key.clone(), None);
-        }
     }
 }
 
 impl<K: Watchable> Sink<Stored<K>> for Edits<K> {
     fn show(&mut self, key: &ObjectKey, state: &Stored<K>, observation: Observation) {
         if observation == Observation::Recreated {
-            self.rows.push((key.clone(), None));
+            self.commit.set(key.clone(), None);
         }
-        match &state.object {
-            Ok(object) => {
-                self.rows.push((key.clone(), Some(Arc::clone(object))));
-                if observation != Observation::New {
-                    self.unmark(key);
-                }
-            }
-            Err(undecodable) => {
-                self.upsets.insert(key.clone(), Some(Arc::clone(undecodable)));
-                self.errors.push(undecodable.error.clone());
+        match state.object.clone() {
+            Ok(object) => self.commit.set(key.clone(), Some(object)),
+            Err(bad) => {
+                let error = bad.error.clone();
+                self.errors.push(error.clone());
+                self.commit.notify(Update::Failed(error.clone()));
+                let error = match bad.has_labels_and_owners {
+                    true => RowError::with_facts(error, move |add| facts_in(&bad.meta, add)),
+                    false => error.into(),
+                };
+                self.commit.set_error(key.clone(), Some(error));
             }
         }
     }
 
     fn hide(&mut self, key: &ObjectKey, _: &Stored<K>) {
-        self.rows.push((key.clone(), None));
-        self.unmark(key);
+        self.commit.set(key.clone(), None);
     }
 }

@@ -1,16 +1,13 @@
 //! A cache's changes as an event source.
 
-use super::{Cache, snapshot::Snapshot, update::Update};
-use crate::{
-    error::Error,
-    object::{Brief, Watchable},
-    watch::Notice,
-};
-use futures::{StreamExt, future::ready};
+use super::{Cache, snapshot::Snapshot};
+use crate::object::{Watchable, brief};
+use futures::{TryStreamExt, future::ready};
 use kube::Resource;
 use kube_lockfree_core::{
-    EventSource,
+    Collection, Error, EventSource, FeedEvent, ObjectKey,
     source::{self, BoxSource},
+    table::{TableEvent, Update},
 };
 use std::{fmt, sync::Arc};
 
@@ -45,32 +42,35 @@ impl<K: Watchable> Cache<K> {
     /// It keeps the cache running.
     #[must_use = "a subscription queues changes until it is read or dropped"]
     pub fn subscribe(&self) -> BoxSource<CacheEvent<K>, Error> {
-        let events = self.filtered_updates().filter_map(|update| ready(event_for(update)));
+        let cache = self.clone();
+        let events = self.objects().updates().try_filter_map(move |event| ready(cache.event_for(event)));
         source::named(self.to_string(), events).boxed_source()
     }
-}
 
-fn event_for<K>(update: Update<K>) -> Option<Result<CacheEvent<K>, Error>> {
-    Some(Ok(match update {
-        Update::Initial(contents) => CacheEvent::Initial(Snapshot(contents)),
-        Update::Resync(contents) => CacheEvent::Resync(Snapshot(contents)),
-        Update::Changed(changed) => match (changed.old_value().cloned(), changed.new_value().cloned()) {
-            (Some(old), Some(new)) => CacheEvent::Updated { old, new },
-            (Some(old), None) => CacheEvent::Deleted(old),
-            (None, new) => CacheEvent::Added(new?),
-        },
-        Update::Notice(Notice::Failed(error)) | Update::Stopped(error) => return Some(Err(error)),
-        Update::Upset(_) | Update::Voided(_) | Update::Notice(_) => return None,
-    }))
+    fn event_for(&self, event: TableEvent<ObjectKey, Arc<K>, K>) -> Result<Option<CacheEvent<K>>, Error> {
+        Ok(match event {
+            FeedEvent::Initial(contents) => Some(CacheEvent::Initial(Snapshot(contents))),
+            FeedEvent::Resync(contents) => Some(CacheEvent::Resync(Snapshot(contents))),
+            FeedEvent::Change(Update::Row(change)) if self.as_collection().passes(&change) => {
+                match (change.old_value().cloned(), change.new_value().cloned()) {
+                    (Some(old), Some(new)) => Some(CacheEvent::Updated { old, new }),
+                    (Some(old), None) => Some(CacheEvent::Deleted(old)),
+                    (None, new) => new.map(CacheEvent::Added),
+                }
+            }
+            FeedEvent::Change(Update::Failed(error)) => return Err(error),
+            FeedEvent::Change(_) => None,
+        })
+    }
 }
 
 impl<K: Resource> fmt::Debug for CacheEvent<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Initial(snapshot) => write!(f, "Initial({snapshot:?})"),
-            Self::Added(object) => write!(f, "Added({})", Brief(&**object)),
-            Self::Updated { old, new } => write!(f, "Updated({} -> {})", Brief(&**old), Brief(&**new)),
-            Self::Deleted(object) => write!(f, "Deleted({})", Brief(&**object)),
+            Self::Added(object) => write!(f, "Added({})", brief(&**object)),
+            Self::Updated { old, new } => write!(f, "Updated({} -> {})", brief(&**old), brief(&**new)),
+            Self::Deleted(object) => write!(f, "Deleted({})", brief(&**object)),
             Self::Resync(snapshot) => write!(f, "Resync({snapshot:?})"),
         }
     }

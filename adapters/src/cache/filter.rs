@@ -1,15 +1,14 @@
 //! Which updates are worth a reconcile.
 
-use super::update::Changed;
 use crate::object::identity_of;
+use derive_where::derive_where;
 use kube::{Resource, ResourceExt};
-use std::{cmp::Ordering, fmt, sync::Arc};
-
-type Passes<K> = dyn Fn(&K, &K) -> bool + Send + Sync;
+use kube_lockfree_core::collection::UpdateFilter;
+use std::{cmp::Ordering, sync::Arc};
 
 /// Decides which updates of an object count as changes, for [`Cache::filtered`](crate::Cache::filtered).
 ///
-/// Additions, deletions and re-creations always count.
+/// Additions, deletions and re-creations always count, and so does an update on which the filter panics.
 ///
 /// ```
 /// # use k8s_openapi::api::apps::v1::Deployment;
@@ -19,8 +18,10 @@ type Passes<K> = dyn Fn(&K, &K) -> bool + Send + Sync;
 ///     deployments.filtered(ChangeFilter::generation().or(ChangeFilter::labels())).controller()
 /// }
 /// ```
+#[derive_where(Clone, Debug)]
+#[derive_where(skip_inner(Debug))]
 #[must_use]
-pub struct ChangeFilter<K>(Arc<Passes<K>>);
+pub struct ChangeFilter<K>(pub(super) Arc<UpdateFilter<K>>);
 
 impl<K: Resource + 'static> ChangeFilter<K> {
     /// Passes the updates for which `passes(old, new)` holds.
@@ -55,31 +56,15 @@ impl<K: Resource + 'static> ChangeFilter<K> {
         Self::new(move |old, new| self.0(old, new) || other.0(old, new))
     }
 
-    pub(super) fn and(self, other: Self) -> Self {
-        Self::new(move |old, new| self.0(old, new) && other.0(old, new))
-    }
-
-    pub(super) fn passes(&self, changed: &Changed<K>) -> bool {
-        match (changed.old_value(), changed.new_value()) {
-            // After a rewind, an equal generation may stand for another spec.
-            (Some(old), Some(new)) if !is_rewind::<K>(old, new) => self.0(old, new),
-            _ => true,
-        }
+    /// This filter as a cache applies it, after any `earlier` one.
+    pub(super) fn after(self, earlier: Option<Self>) -> Self {
+        // After a rewind, an equal generation may stand for another spec.
+        Self::new(move |old, new| {
+            is_rewind(old, new) || earlier.iter().chain([&self]).all(|it| it.0(old, new))
+        })
     }
 }
 
 fn is_rewind<K: Resource>(old: &K, new: &K) -> bool {
     identity_of(new).order(identity_of(old)).is_some_and(Ordering::is_le)
-}
-
-impl<K> Clone for ChangeFilter<K> {
-    fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-}
-
-impl<K> fmt::Debug for ChangeFilter<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ChangeFilter").finish_non_exhaustive()
-    }
 }

@@ -3,14 +3,10 @@
 //! Some writes never reach a watch: one outside its selector, or one deleted while it was disconnected.
 //! `watcher::Event` hides the bookmarks that would settle those, so the server is asked instead.
 
-use super::{
-    Cache,
-    intake::{Command, Predicate, Waiter},
-};
+use super::{Cache, intake::Command};
 use crate::{
-    error::{Error, ErrorKind},
-    object::{Watchable, key_of, version_of},
-    watch::WatchId,
+    error,
+    object::{Stored, Watchable, key_of, version_of},
 };
 use futures::{
     channel::oneshot,
@@ -18,10 +14,10 @@ use futures::{
 };
 use kube::{Resource, ResourceExt};
 use kube_lockfree_core::{
-    ObjectKey, ResourceVersion,
-    ledger::{KeyRef, Write},
+    Error, ErrorKind, KeyRef, ObjectKey, ResourceVersion, WatchId,
+    ledger::{Waiter, Write},
 };
-use std::{collections::HashMap, iter, sync::Arc, time::Duration};
+use std::{collections::HashMap, iter, time::Duration};
 use tokio::time::{sleep, timeout};
 
 /// Most writes arrive sooner than this, and then cost no request.
@@ -61,7 +57,7 @@ impl<K: Watchable> Cache<K> {
     /// # use k8s_openapi::api::core::v1::ConfigMap;
     /// # use kube::{Api, api::PostParams};
     /// # use kube_lockfree::Cache;
-    /// # use std::{sync::Arc, time::Duration};
+    /// # use std::{time::Duration};
     /// # async fn create(api: Api<ConfigMap>, cache: Cache<ConfigMap>, child: ConfigMap) -> anyhow::Result<()> {
     /// let created = api.create(&PostParams::default(), &child).await?;
     /// cache.wait_for_write(&created, Duration::from_secs(5)).await?;
@@ -121,15 +117,14 @@ impl<K: Watchable> Cache<K> {
     async fn wait_for(
         &self,
         object: &impl Resource,
-        predates_it: impl Fn(&K) -> bool + Send + Sync + 'static,
+        predates_it: impl Fn(&K) -> bool + Clone + Send + Sync + 'static,
         patience: Duration,
     ) -> Result<(), Error> {
-        let predates_it: Predicate<K> = Arc::new(predates_it);
         let name = self.name();
-        let key = key_of(object).ok_or_else(|| Error::unnamed(name))?;
+        let key = key_of(object).ok_or_else(|| error::unnamed(name))?;
         let wait_with = |answers: Answers| {
             let write = Write { key: key.into(), version: version_of(object), answers };
-            self.add_waiter(write, Arc::clone(&predates_it))
+            self.add_waiter(write, predates_it.clone())
         };
         let keep_asking = async {
             sleep(ASK_AFTER).await;
@@ -152,28 +147,36 @@ impl<K: Watchable> Cache<K> {
         let timed_out =
             || Error::new(ErrorKind::TimedOut, name, format!("{key} did not catch up within {patience:?}"));
         outcome.ok_or_else(timed_out)?.map_err(|_| self.stopped())?;
-        self.check_decodes(key)
+        self.objects()
+            .read(|all| key.candidates().find_map(|key| all.error(&key).cloned()))
+            .map_or(Ok(()), Err)
     }
 
     /// The first result says that the cache has caught up, and the second that the cache has had its first look.
     pub(super) fn add_waiter(
         &self,
         write: Write<WatchId>,
-        predates_it: Predicate<K>,
+        predates_it: impl Fn(&K) -> bool + Send + 'static,
     ) -> (oneshot::Receiver<()>, oneshot::Receiver<()>) {
         let ((done, is_done), (checked, is_checked)) = (oneshot::channel(), oneshot::channel());
-        self.handle.watches.send(Command(Waiter { write, predates_it, done }, checked));
+        let is_too_early = Box::new(move |held: &Stored<K>| held.object.as_deref().is_ok_and(&predates_it));
+        self.handle.watches.send(Command(Waiter { write, is_too_early, done }, checked));
         (is_done, is_checked)
     }
 
     /// Asks about `key`, or for an empty name about its namespace. A watch whose server does not say is left out.
     pub(super) async fn ask_servers(&self, key: KeyRef<'_>) -> Listings {
-        let listings = self.coverage().covering(key.namespace).into_iter().map(|(id, watch)| async move {
+        let listings = self.status().covering(key.namespace).into_iter().map(|(id, watch)| async move {
             let _permit = watch.questions.acquire().await;
             Some((id, watch.server.as_ref()?.current_versions(key).await?))
         });
         // The ledger takes these for watches of every namespace, and would wait for them.
-        let excluding = self.coverage().excluding(key.namespace).into_iter().map(|id| (id, HashMap::new()));
-        join_all(listings).await.into_iter().flatten().chain(excluding).collect()
+        let excluding = self.objects().read(|all| Vec::from_iter(all.coverage().excluding(key.namespace)));
+        join_all(listings)
+            .await
+            .into_iter()
+            .flatten()
+            .chain(excluding.into_iter().map(|id| (id, HashMap::new())))
+            .collect()
     }
 }

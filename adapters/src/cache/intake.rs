@@ -1,75 +1,54 @@
 //! Takes a cache's records through its ledger and its table.
 
-use super::{
-    edits::Edits,
-    transform::Transforms,
-    update::{Objects, Update, with_sizes},
-};
+use super::{edits::Edits, transform::Transforms};
 use crate::{
     object::{Arrival, Fingerprint, Stored, Watchable},
     observe::Stats,
-    pace::{SLICE, discard, pause},
-    watch::{Consumer, Notice, Status, WatchId, WatchInfo},
+    runtime::{OBJECTS_BETWEEN_PAUSES, Tokio},
+    watch::{Consumer, Status, WatchInfo},
 };
 use futures::channel::oneshot;
-use kube_lockfree_core::ledger::{self, Changeover, Incoming, Ledger, Outcome, Record, Waiters, Write};
+use kube_lockfree_core::{
+    Error, WatchId,
+    coverage::WatchChange,
+    ledger::{Changeover, Incoming, Ledger, Outcome, Record, Waiter, Waiters},
+    runtime::Runtime,
+    table::Update,
+};
 use std::{mem, sync::Arc};
 
 /// A waiter to add. The sender is dropped once that has been checked.
-pub(super) struct Command<K>(pub(super) Waiter<K>, pub(super) oneshot::Sender<()>);
-
-pub(super) type Predicate<K> = Arc<dyn Fn(&K) -> bool + Send + Sync>;
-
-pub(super) struct Waiter<K> {
-    pub(super) write: Write<WatchId>,
-    /// Picks out a state that is too early whatever its version.
-    pub(super) predates_it: Predicate<K>,
-    pub(super) done: oneshot::Sender<()>,
-}
-
-impl<K> ledger::Waiter<WatchId, Stored<K>> for Waiter<K> {
-    fn write(&self) -> &Write<WatchId> {
-        &self.write
-    }
-
-    fn is_too_early(&self, state: &Stored<K>) -> bool {
-        state.object.as_deref().is_ok_and(&*self.predates_it)
-    }
-
-    fn has_left(&self) -> bool {
-        self.done.is_canceled()
-    }
-}
+pub(super) struct Command<K>(pub(super) Waiter<WatchId, Stored<K>>, pub(super) oneshot::Sender<()>);
 
 pub(super) struct Intake<K: Watchable> {
     ledger: Ledger<WatchId, Stored<K>>,
     transforms: Transforms<K>,
     edits: Edits<K>,
     status: Arc<Status<K>>,
-    waiters: Waiters<WatchId, Waiter<K>>,
+    waiters: Waiters<WatchId, Stored<K>>,
 }
 
 impl<K: Watchable> Intake<K> {
-    pub(super) fn new(edits: Edits<K>, status: Arc<Status<K>>, transforms: Transforms<K>) -> Self {
-        Self { ledger: Ledger::caching(), transforms, edits, status, waiters: Waiters::default() }
-    }
-
-    pub(super) fn objects(&self) -> &Objects<K> {
-        &self.edits.objects
+    pub(super) fn new(status: Arc<Status<K>>, transforms: Transforms<K>) -> Self {
+        Self {
+            ledger: Ledger::caching(),
+            transforms,
+            edits: Edits::default(),
+            status,
+            waiters: Waiters::default(),
+        }
     }
 
     async fn change_over(&mut self, changeover: Option<Changeover<WatchId, Stored<K>>>) -> Outcome {
         let Some(mut changeover) = changeover else { return Outcome::Nothing };
         loop {
-            if let Some(outcome) = self.ledger.advance(&mut changeover, SLICE, &mut self.edits) {
+            if let Some(outcome) =
+                self.ledger.advance(&mut changeover, OBJECTS_BETWEEN_PAUSES, &mut self.edits)
+            {
                 return outcome;
             }
-            pause().await;
+            Tokio::pause().await;
         }
-    }
-
-    fn release_waiters(&mut self) {
-        self.waiters.release(&self.ledger).into_iter().for_each(|waiter| _ = waiter.done.send(()));
     }
 }
 
@@ -87,6 +66,8 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
         self.waiters.on_changeover(info.namespace());
         let changeover = self.ledger.end_watch(watch);
         self.change_over(changeover).await;
+        // In the same commit as the deletes, or a read in between would take its objects for absent.
+        self.edits.commit.change_watch(watch, WatchChange::Removed);
     }
 
     async fn end_list(&mut self, watch: WatchId, info: &WatchInfo<K>) -> Outcome {
@@ -101,7 +82,7 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
             Record::Init | Record::Interrupted | Record::Rewound => {
                 let abandoned = self.ledger.abandon_list(watch);
                 let count = abandoned.len();
-                discard(abandoned, count);
+                Tokio::discard(abandoned, count);
             }
             Record::InitApply(_) | Record::InitDone => {}
         }
@@ -115,7 +96,8 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
         let store = |arrival: Arrival<K>| {
             let fingerprint = Fingerprint::of(&arrival);
             // Decoding leaves spare capacity in every `Vec`, and a clone has none.
-            let object = self.transforms.decode(arrival).map(|object| Arc::new(object.clone()));
+            let object =
+                self.transforms.decode(arrival, &self.status.name).map(|object| Arc::new(object.clone()));
             Stored { object, fingerprint }
         };
         self.ledger.record(watch, record, store, &mut self.edits)
@@ -126,35 +108,34 @@ impl<K: Watchable> Consumer<K> for Intake<K> {
     }
 
     async fn commit(&mut self) {
-        for error in self.edits.commit(&self.status.name).await {
+        for error in self.edits.commit_to(&self.status.objects, &self.status.name).await {
             self.status.note_bad_object(&error);
-            self.notify(Notice::Failed(error));
         }
-        self.release_waiters();
+        self.waiters.release(&self.ledger);
     }
 
     fn rest(&mut self) {
         self.edits.retired = None;
     }
 
-    fn notify(&mut self, notice: Notice) {
-        self.objects().publish(Update::Notice(notice));
+    fn report(&mut self, error: Error) {
+        self.status.objects.notify(Update::Failed(error));
     }
 
     async fn run(&mut self, Command(waiter, _checked): Command<K>) {
         self.waiters.add(waiter);
-        self.release_waiters();
+        self.waiters.release(&self.ledger);
     }
 
-    fn stats(&self, counted: Stats) -> Stats {
-        with_sizes(counted, self.objects(), &self.edits.undecodables)
+    fn stats(&self) -> Stats {
+        self.status.stats()
     }
 }
 
 impl<K: Watchable> Drop for Intake<K> {
     fn drop(&mut self) {
         self.rest();
-        let held = (mem::replace(&mut self.ledger, Ledger::caching()), self.objects().snapshot());
-        discard(held, self.objects().len());
+        let held = (mem::replace(&mut self.ledger, Ledger::caching()), self.status.objects.snapshot());
+        Tokio::discard(held, self.status.objects.len());
     }
 }

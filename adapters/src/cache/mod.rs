@@ -10,35 +10,32 @@ mod own_writes;
 mod snapshot;
 mod task;
 mod transform;
-mod undecodable;
-mod update;
 mod watches;
 
 pub use builder::CacheBuilder;
 pub use events::CacheEvent;
 pub use filter::ChangeFilter;
-pub(crate) use own_writes::AnyCache;
-use snapshot::find;
 pub use snapshot::{Snapshot, SnapshotIntoIter, SnapshotIter};
 pub(crate) use transform::Transforms;
-pub use transform::strip_managed_fields;
-pub(crate) use undecodable::{Undecodables, Upset, find_selectable, health_of};
-pub(crate) use update::{Objects, RowUpdate, Update, cause_of, object_named_by};
 
 use crate::{
-    error::{Error, ErrorKind},
-    object::Watchable,
-    observe::{Controllers, Health, Stats},
-    query::{Index, Query, SelectorIndex},
-    watch::{Coverage, Status, Watches},
+    object::{
+        Objects, Watchable, state_of,
+        unpacking::{Registration, catching},
+    },
+    observe::Stats,
+    watch::{Status, Watches},
 };
-use futures::{Stream, StreamExt, future::ready};
+use derive_more::{Debug, Display};
 use intake::Command;
 use kube::{Api, core::Selector};
-use kube_lockfree_core::ledger::{KeyRef, ObjectKey};
+use kube_lockfree_core::{
+    Collection, Error, ErrorKind, Health, Index, KeyRef, ObjectKey, Query, SelectorIndex,
+    collection::{CollectionRef, Node, PartOf},
+    table::Selectors,
+};
 use kube_runtime::watcher;
-use std::{fmt, hash::Hash, iter, sync::Arc};
-use update::{updates, with_sizes};
+use std::{hash::Hash, sync::Arc};
 
 /// The objects of one kind, kept current by one or more watches and read without a lock.
 ///
@@ -47,7 +44,7 @@ use update::{updates, with_sizes};
 /// `PartialObjectMeta<_>` or a `DynamicObject`.
 ///
 /// Clones are handles to the same cache. Its watches stop when the last handle, subscription and
-/// controller is dropped.
+/// controller is dropped. `Display` gives its name, which never changes.
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::Secret;
@@ -60,7 +57,9 @@ use update::{updates, with_sizes};
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug, Display)]
+#[display("{}", self.name())]
+#[debug("Cache({self})")]
 pub struct Cache<K: Watchable> {
     handle: Arc<Handle<K>>,
     filter: Option<ChangeFilter<K>>,
@@ -68,12 +67,11 @@ pub struct Cache<K: Watchable> {
 
 struct Handle<K: Watchable> {
     objects: Arc<Objects<K>>,
-    undecodables: Arc<Undecodables>,
+    node: Arc<Node>,
     /// The task ends when this is dropped.
     watches: Watches<K, Command<K>>,
-    controllers: Controllers,
     dyntype: K::DynamicType,
-    lag_limit: usize,
+    _registration: Registration,
 }
 
 impl<K: Watchable<DynamicType: Default>> Cache<K> {
@@ -95,7 +93,7 @@ impl<K: Watchable<DynamicType: Default>> Cache<K> {
 impl<K: Watchable> Cache<K> {
     /// As [`Cache::builder`], for a kind that is known only at run time.
     pub fn builder_with(dyntype: K::DynamicType) -> CacheBuilder<K> {
-        CacheBuilder::new(dyntype)
+        CacheBuilder::new(dyntype, ())
     }
 
     /// The object with this name. A cluster-scoped object is found under any namespace, such as `""`.
@@ -106,13 +104,13 @@ impl<K: Watchable> Cache<K> {
     #[inline]
     #[must_use]
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
-        self.objects().read(|contents| find(contents, KeyRef { namespace, name }).cloned())
+        self.objects()
+            .read(|contents| contents.find(KeyRef { namespace, name }).map(|(_, it)| Arc::clone(it)))
     }
 
     /// The objects that `query` selects, in no particular order.
     #[must_use]
     pub fn list(&self, query: &Query<K>) -> Vec<Arc<K>> {
-        self.objects().add_indexes_of(&query.lookups);
         self.snapshot().list(query)
     }
 
@@ -122,10 +120,26 @@ impl<K: Watchable> Cache<K> {
         Snapshot(self.objects().snapshot())
     }
 
+    /// A [part](PartOf) of each object, for tracked reads. Its reader is woken only when that differs, or the object
+    /// comes or goes.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # use kube_lockfree::{Cache, Error, Reads};
+    /// async fn address(reads: &Reads, pods: &Cache<Pod>) -> Result<Option<String>, Error> {
+    ///     let addresses = pods.part(|pod| pod.status.as_ref()?.pod_ip.clone());
+    ///     Ok(reads.get(&addresses, "prod", "db-0").await?.flatten())
+    /// }
+    /// ```
+    pub fn part<P: PartialEq + 'static>(&self, project: fn(&K) -> P) -> PartOf<'_, Self, P> {
+        PartOf::new(self, project)
+    }
+
     /// Indexes every object, now and later, under the keys that `keys_of` gives it.
     ///
     /// The index lasts as long as the cache, so add it once and keep the result. `keys_of` must be pure:
-    /// it may run more than once for an object, on any thread.
+    /// it may run more than once for an object, on any thread. If it panics, that is the object's error, as if it did not
+    /// deserialize.
     ///
     /// ```
     /// # use k8s_openapi::api::core::v1::Pod;
@@ -135,10 +149,6 @@ impl<K: Watchable> Cache<K> {
     /// let on_node = pods.list(&Query::all().indexed(&by_node, "node-1"));
     /// # }
     /// ```
-    ///
-    /// # Panics
-    /// If `keys_of` panics on an object that is already cached; the cache is then unchanged. If it
-    /// panics on a later one, the cache stops, as it does for a [transform](CacheBuilder::transform).
     #[must_use = "an index can only be queried through its handle"]
     pub fn add_index<Keys>(
         &self,
@@ -147,7 +157,7 @@ impl<K: Watchable> Cache<K> {
     where
         Keys: IntoIterator<Item: Hash + Eq + Send + Sync + 'static>,
     {
-        Index { index: self.objects().add_index(move |object| keys_of(object)), unreadable: None }
+        self.objects().add_fallible_index(move |object| catching(|| keys_of(object)))
     }
 
     /// Indexes every object by its label selector, to answer "which of them select these labels?".
@@ -163,71 +173,46 @@ impl<K: Watchable> Cache<K> {
     /// let of_pod = budgets.list(&Query::all().in_namespace("prod").selecting(&by_selector, pod.labels()));
     /// # }
     /// ```
-    ///
-    /// # Panics
-    /// As for [`Cache::add_index`].
     #[must_use = "an index can only be queried through its handle"]
     pub fn add_selector_index(
         &self,
         selector_of: impl Fn(&K) -> Option<Selector> + Send + Sync + 'static,
     ) -> SelectorIndex<K> {
-        SelectorIndex::add_to(self.objects(), selector_of)
+        self.objects()
+            .add_selector_index(move |object| catching(|| selector_of(object).map(Query::<K>::requirements)))
     }
 
     /// A handle to the same cache whose controllers, triggers and subscriptions ignore the updates
     /// that `filter` rejects. Reads, tracked ones too, still see and follow every update.
     #[must_use]
     pub fn filtered(&self, filter: ChangeFilter<K>) -> Self {
-        let filter = self.filter.clone().into_iter().fold(filter, ChangeFilter::and);
-        Self { handle: Arc::clone(&self.handle), filter: Some(filter) }
+        Self { handle: Arc::clone(&self.handle), filter: Some(filter.after(self.filter.clone())) }
     }
 
     /// Whether the cache can be trusted now, and if not, why.
     #[must_use]
     pub fn health(&self) -> Health {
-        health_of(self.status(), self.undecodables())
+        self.status().health()
     }
 
-    /// An error for each object that does not deserialize now, in no particular order.
+    /// An error for each object that does not deserialize now, or on which a transform or an index has panicked, in no
+    /// particular order.
     ///
     /// [`Error::object`] gives its name. Untracked reads show its last good state, if it has had one.
     #[must_use]
     pub fn undecodable(&self) -> Vec<Error> {
-        self.undecodables().snapshot().iter().map(|(_, object)| object.error.clone()).collect()
+        self.objects().snapshot().errors().map(|(_, error)| error.clone()).collect()
     }
 
     /// The cache's sizes and counters.
     #[must_use]
     pub fn stats(&self) -> Stats {
-        with_sizes(self.status().stats(), self.objects(), self.undecodables())
+        self.status().stats()
     }
 
     #[inline]
     pub(crate) fn objects(&self) -> &Arc<Objects<K>> {
         &self.handle.objects
-    }
-
-    /// The keys of the objects, as they are when the iterator is first advanced.
-    pub(crate) fn keys(&self) -> impl Iterator<Item = ObjectKey> + Send + use<K> {
-        iter::once(Arc::clone(&self.handle.objects))
-            .flat_map(|objects| objects.snapshot())
-            .map(|(key, _)| key)
-    }
-
-    pub(crate) fn undecodables(&self) -> &Arc<Undecodables> {
-        &self.handle.undecodables
-    }
-
-    /// Fails if the object under `key`, or under its name alone, does not deserialize.
-    pub(crate) fn check_decodes(&self, key: KeyRef<'_>) -> Result<(), Error> {
-        let error = self
-            .undecodables()
-            .read(|all| Some(key.candidates().find_map(|key| all.get(&key))?.error.clone()));
-        error.map_or(Ok(()), Err)
-    }
-
-    pub(crate) fn coverage(&self) -> &Coverage<K> {
-        &self.status().coverage
     }
 
     pub(crate) fn status(&self) -> &Arc<Status<K>> {
@@ -242,29 +227,6 @@ impl<K: Watchable> Cache<K> {
         &self.handle.dyntype
     }
 
-    /// Every update from now on. The stream does not keep the cache running.
-    pub(crate) fn updates(&self) -> impl Stream<Item = Update<K>> + Send + Unpin + use<K> {
-        updates(self.objects(), self.handle.lag_limit, Arc::clone(self.status()))
-    }
-
-    /// The updates from now on that pass this handle's filter. The stream keeps the cache running.
-    pub(crate) fn filtered_updates(&self) -> impl Stream<Item = Update<K>> + Send + Unpin + use<K> {
-        let cache = self.clone();
-        self.updates().filter(move |update| ready(cache.passes(update)))
-    }
-
-    fn passes(&self, update: &Update<K>) -> bool {
-        match (update, &self.filter) {
-            (Update::Changed(changed), Some(filter)) => filter.passes(changed),
-            _ => true,
-        }
-    }
-
-    /// Those that reconcile its objects.
-    pub(crate) fn controllers(&self) -> &Controllers {
-        &self.handle.controllers
-    }
-
     pub(crate) fn stopped(&self) -> Error {
         match self.health() {
             Health::Stopped(error) => error,
@@ -273,15 +235,23 @@ impl<K: Watchable> Cache<K> {
     }
 }
 
-/// The cache's name, which never changes.
-impl<K: Watchable> fmt::Display for Cache<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+impl<K: Watchable> Collection for Cache<K> {
+    type Key = ObjectKey;
+    type Value = K;
+    type Row = Arc<K>;
+    type Output = Arc<K>;
+    type Item<O: Send> = O;
 
-impl<K: Watchable> fmt::Debug for Cache<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Cache({self})")
+    fn as_collection(&self) -> CollectionRef<'_, ObjectKey, Arc<K>, K> {
+        let filter = self.filter.as_ref().map(|filter| &*filter.0);
+        CollectionRef::of_mirror(self.objects(), &self.handle.node, |object| state_of(object.meta()), filter)
+    }
+
+    fn output(&self, _: &ObjectKey, object: &Arc<K>) -> Result<Arc<K>, Error> {
+        Ok(Arc::clone(object))
+    }
+
+    fn item<O: Send>(_: &ObjectKey, output: O) -> O {
+        output
     }
 }

@@ -7,36 +7,20 @@ use super::{
     Cache, Handle,
     fresh::{ASK_AFTER, Answers, LONGEST_BETWEEN_QUESTIONS, answers_in, periods},
 };
-use crate::{
-    object::{Watchable, resource_term, state_of},
-    query::Query,
-};
+use crate::object::{Watchable, resource_term, state_of};
 use futures::{
     FutureExt,
     future::{BoxFuture, join_all},
 };
 use kube_lockfree_core::{
-    KeyRef, ObjectKey, ledger,
+    Health, KeyRef, ObjectKey, Query,
+    collection::Mirror,
+    ledger,
     schedule::{Before, Effect, State, Write},
     table::Term,
 };
-use std::{
-    collections::HashSet,
-    sync::{Arc, Weak},
-};
+use std::{collections::HashSet, sync::Arc};
 use tokio::time::{sleep, timeout};
-
-/// A cache of any kind, as those who write see it.
-pub(crate) trait AnyCache: Send + Sync {
-    fn resource(&self) -> Term;
-    fn before(&self, key: &ObjectKey) -> Before;
-    /// Each counts once the cache shows it.
-    fn relists(&self) -> u64;
-    /// False if it cannot tell at once.
-    fn shows(&self, write: &Write) -> bool;
-    /// Also ends if the cache stops.
-    fn catch_up(self: Arc<Self>, write: &Arc<Write>) -> BoxFuture<'_, ()>;
-}
 
 impl<K: Watchable> Handle<K> {
     fn held(&self, key: &ObjectKey) -> Option<State> {
@@ -44,7 +28,11 @@ impl<K: Watchable> Handle<K> {
     }
 }
 
-impl<K: Watchable> AnyCache for Handle<K> {
+impl<K: Watchable> Mirror for Handle<K> {
+    fn health(&self) -> Health {
+        self.watches.status.health()
+    }
+
     fn resource(&self) -> Term {
         resource_term(&K::group(&self.dyntype), &K::plural(&self.dyntype))
     }
@@ -69,13 +57,8 @@ impl<K: Watchable> AnyCache for Handle<K> {
 }
 
 impl<K: Watchable> Cache<K> {
-    /// It does not keep the cache running.
-    pub(crate) fn erased(&self) -> Weak<dyn AnyCache> {
-        Arc::downgrade(&self.handle) as _
-    }
-
     async fn catch_up_with(&self, write: &Arc<Write>) {
-        let watches = self.coverage().covering(write.key.as_key_ref().namespace);
+        let watches = self.status().covering(write.key.as_key_ref().namespace);
         let mut version = write.version_for(self.objects().term_space()).cloned();
         if watches.iter().all(|(_, watch)| watch.server.is_none()) {
             // A caller's stream cannot be asked, so the answer's version is all that there is to go by.
@@ -90,7 +73,7 @@ impl<K: Watchable> Cache<K> {
         let of_waiter = Arc::clone(write);
         let (is_shown, _) = self.add_waiter(
             ledger::Write { key: write.key.clone(), version, answers: Answers::new() },
-            Arc::new(move |held: &K| of_waiter.has_removed(&state_of(held.meta()))),
+            move |held: &K| of_waiter.has_removed(&state_of(held.meta())),
         );
         let keep_asking = async {
             sleep(ASK_AFTER).await;
@@ -111,19 +94,18 @@ impl<K: Watchable> Cache<K> {
                 Some(answers) => answers,
                 None => answers_in(&self.ask_servers(key.as_key_ref()).await, key),
             };
-            let versions = answers.iter().filter_map(|(_, version)| version.as_ref());
-            let version =
-                versions.into_iter().find(|it| write.is_new_to(self.objects().term_space(), it)).cloned();
+            let mut versions = answers.iter().filter_map(|(_, version)| version.as_ref());
+            let version = versions.find(|it| write.is_new_to(self.objects().term_space(), it)).cloned();
             // The server has long had a state that the watches have passed over, as after a restore that no check saw.
             let may_be_restored = version.is_none() && answers.iter().any(|(_, version)| version.is_some());
             if may_be_restored && period == LONGEST_BETWEEN_QUESTIONS && !has_relisted {
                 has_relisted = true;
-                for (_, watch) in self.coverage().covering(key.as_key_ref().namespace) {
+                for (_, watch) in self.status().covering(key.as_key_ref().namespace) {
                     watch.relist();
                 }
             }
             let (is_shown, _) =
-                self.add_waiter(ledger::Write { key: key.clone(), version, answers }, Arc::new(|_| false));
+                self.add_waiter(ledger::Write { key: key.clone(), version, answers }, |_| false);
             if timeout(period, is_shown).await.is_ok() {
                 return;
             }
@@ -137,7 +119,7 @@ impl<K: Watchable> Cache<K> {
         for period in periods() {
             let listings = self.ask_servers(write.key.as_key_ref()).await;
             let has_answered = |id| listings.iter().any(|(watch, _)| *watch == id);
-            let mut watches = self.coverage().covering(namespace).into_iter();
+            let mut watches = self.status().covering(namespace).into_iter();
             if self.health().is_live()
                 && watches.any(|(id, watch)| watch.server.is_some() && !has_answered(id))
             {
@@ -145,7 +127,7 @@ impl<K: Watchable> Cache<K> {
                 continue;
             }
             let (objects, query) = (self.objects().snapshot(), Query::<K>::all().in_namespace(namespace));
-            let held = objects.select(&query.lookups).map(|(key, _)| key);
+            let held = objects.select(&query).map(|(key, _)| key);
             let listed = listings.iter().flat_map(|(_, versions)| versions.keys());
             let keys: HashSet<ObjectKey> =
                 held.chain(listed).filter(|key| key.as_key_ref().name.starts_with(prefix)).cloned().collect();

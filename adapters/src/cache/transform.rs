@@ -1,43 +1,50 @@
 //! What happens to an object between the watch and the cache.
 
-use crate::object::{Arrival, Undecodable, Watchable};
+use crate::object::{Arrival, Undecodable, Watchable, unpacking};
 use kube::Resource;
-use std::sync::Arc;
+use kube_lockfree_core::{Error, ErrorKind, ledger::Incoming};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 type Transform<K> = Box<dyn Fn(&mut K) + Send + Sync>;
 
-/// A [transform](crate::CacheBuilder::transform) that drops `managedFields`, often half of an object.
-///
-/// [`CacheBuilder::strip_apply_metadata`](crate::CacheBuilder::strip_apply_metadata) never builds them, and is faster.
-pub fn strip_managed_fields<K: Resource>(object: &mut K) {
-    object.meta_mut().managed_fields = None;
-}
-
+#[derive_where::derive_where(Default)]
 pub(crate) struct Transforms<K> {
     pub(crate) strips_apply_metadata: bool,
     pub(crate) edits: Vec<Transform<K>>,
 }
 
 impl<K: Watchable> Transforms<K> {
-    pub(crate) fn none() -> Self {
-        Self { strips_apply_metadata: false, edits: Vec::new() }
-    }
-
-    pub(crate) fn decode(&self, mut arrival: Arrival<K>) -> Result<K, Arc<Undecodable>> {
+    /// `origin` is the name of the cache.
+    pub(crate) fn decode(&self, mut arrival: Arrival<K>, origin: &Arc<str>) -> Result<K, Arc<Undecodable>> {
         if self.strips_apply_metadata {
             arrival.strip_apply_metadata();
         }
-        let mut object = arrival.decode()?;
-        if !self.edits.is_empty() {
-            let before = identity(&object).map(Clone::clone);
-            self.edits.iter().for_each(|edit| edit(&mut object));
-            // A packed object pays for each `meta_mut`.
-            if identity(&object) != before.each_ref() {
-                let meta = object.meta_mut();
-                [meta.namespace, meta.name, meta.uid, meta.resource_version] = before;
-            }
+        if self.edits.is_empty() {
+            return arrival.decode();
         }
-        Ok(object)
+        let mut object = arrival.clone().decode()?;
+        let edited = catch_unwind(AssertUnwindSafe(|| unpacking::catching(|| self.edit(&mut object))));
+        let panicked =
+            || Error::of_object(ErrorKind::Panicked, origin, arrival.key(), "has made a transform panic");
+        edited
+            .unwrap_or_else(|_| Err(panicked()))
+            .map(|()| object)
+            .map_err(|error| Arc::new(arrival.undecodable(error)))
+    }
+
+    fn edit(&self, object: &mut K) {
+        let before = identity(object).map(Clone::clone);
+        for edit in &self.edits {
+            edit(object);
+        }
+        // A packed object pays for each `meta_mut`.
+        if identity(object) != before.each_ref() {
+            let meta = object.meta_mut();
+            [meta.namespace, meta.name, meta.uid, meta.resource_version] = before;
+        }
     }
 }
 

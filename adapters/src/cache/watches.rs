@@ -1,12 +1,9 @@
 //! Managing a running cache's watches.
 
 use super::Cache;
-use crate::{
-    error::{Error, ErrorKind},
-    object::Watchable,
-    watch::{Server, WatchId},
-};
+use crate::{object::Watchable, watch::Server};
 use kube::Api;
+use kube_lockfree_core::{Error, ErrorKind, WatchId};
 use kube_runtime::watcher;
 use std::time::Duration;
 
@@ -45,7 +42,9 @@ impl<K: Watchable> Cache<K> {
     /// # }
     /// ```
     pub fn relist(&self) {
-        self.coverage().watches().values().for_each(|watch| watch.relist());
+        for watch in self.status().watches.snapshot().values() {
+            watch.relist();
+        }
     }
 
     /// Waits until every watch added so far has listed.
@@ -56,7 +55,7 @@ impl<K: Watchable> Cache<K> {
     /// # Errors
     /// [`ErrorKind::Stopped`] if the cache has stopped.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.coverage().ready().await
+        self.objects().ready().await
     }
 
     /// As [`Cache::ready`], but gives up after `patience`. Use it at start-up to fail on missing RBAC.
@@ -67,7 +66,15 @@ impl<K: Watchable> Cache<K> {
         tokio::time::timeout(patience, self.ready()).await.unwrap_or_else(|_| {
             let still_listing =
                 || Error::new(ErrorKind::TimedOut, self.name(), format!("not ready within {patience:?}"));
-            Err(self.coverage().health().errors().first().cloned().unwrap_or_else(still_listing))
+            Err(self
+                .objects()
+                .snapshot()
+                .coverage()
+                .health()
+                .errors()
+                .first()
+                .cloned()
+                .unwrap_or_else(still_listing))
         })
     }
 }

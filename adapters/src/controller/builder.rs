@@ -1,25 +1,18 @@
 //! What triggers a controller, and its options.
 
-use super::{
-    dispatch::{Dispatcher, resolve},
-    handle::ControllerHandle,
-};
-use crate::{
-    cache::{Cache, RowUpdate, cause_of},
-    collection::{self, Collection, Followed, Probe, Rows},
-    error::Error,
-    object::Watchable,
-    observe::{Cause, CauseKind},
-    reads::{Origin, Triggers, Wakeups},
-    watch::Notice,
-};
+use super::signals::signal;
+use crate::{cache::Cache, object::Watchable};
 use futures::{
     FutureExt, Stream, StreamExt,
-    future::{BoxFuture, try_join_all},
+    future::{BoxFuture, ready, try_join_all},
 };
-use kube_lockfree_core::{EventSource, KeyRef, ObjectKey};
+use kube_lockfree_core::{
+    Collection, ControllerHandle, Error, EventSource, KeyRef, ObjectKey,
+    collection::Node,
+    controller::{Dispatcher, Lifetime, Options},
+};
 use kube_runtime::reflector::ObjectRef;
-use std::{borrow::Borrow, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 /// How often a controller that is held back says so.
 const REMINDER_PERIOD: Duration = Duration::from_secs(30);
@@ -31,12 +24,15 @@ impl<K: Watchable> Cache<K> {
             cache: self.clone(),
             handle: ControllerHandle::new(self.name()),
             name: Arc::clone(self.name()),
-            inputs: Vec::new(),
-            sources: Vec::new(),
+            awaited: vec![self.as_collection().node()],
+            triggers: Vec::new(),
             concurrency: None,
-            debounce: Duration::ZERO,
+            options: Options {
+                debounce: Duration::ZERO,
+                skips_own_writes: false,
+                sleep: |it| tokio::time::sleep(it).boxed(),
+            },
             timeout: None,
-            skips_own_writes: false,
             graceful_shutdowns: Vec::new(),
             forced_shutdowns: Vec::new(),
         }
@@ -68,26 +64,24 @@ impl<K: Watchable> Cache<K> {
 ///     .await
 /// # }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("ControllerBuilder({})", self.name)]
 #[must_use = "call `run` to get the controller"]
 pub struct ControllerBuilder<K: Watchable> {
-    pub(super) cache: Cache<K>,
-    pub(super) handle: ControllerHandle,
+    cache: Cache<K>,
+    handle: ControllerHandle,
     pub(super) name: Arc<str>,
-    inputs: Vec<Input>,
-    sources: Vec<Triggers>,
+    /// The collections that must be ready before anything is reconciled.
+    awaited: Vec<Arc<Node>>,
+    triggers: Vec<AddTrigger<K>>,
     pub(super) concurrency: Option<u16>,
-    debounce: Duration,
+    options: Options,
     pub(super) timeout: Option<Duration>,
-    skips_own_writes: bool,
     pub(super) graceful_shutdowns: Vec<BoxFuture<'static, ()>>,
     pub(super) forced_shutdowns: Vec<BoxFuture<'static, ()>>,
 }
 
-/// A collection that the builder was given.
-struct Input {
-    probe: Arc<dyn Probe>,
-    subscribe: Box<dyn FnOnce() -> Triggers + Send>,
-}
+type AddTrigger<K> = Box<dyn FnOnce(&mut Dispatcher<Cache<K>>) + Send>;
 
 impl<K: Watchable> ControllerBuilder<K> {
     /// Reconciles a child's owners when it changes: those that it had before, and those that it has now.
@@ -107,7 +101,8 @@ impl<K: Watchable> ControllerBuilder<K> {
 
     /// Reconciles the objects that `mapper` names, for both the old and the new state of each change.
     ///
-    /// Its result cannot borrow from its argument, so `collect` a lazy iterator into a `Vec`.
+    /// Its result cannot borrow from its argument, so `collect` a lazy iterator into a `Vec`. If it panics, that is
+    /// logged, and every object is reconciled.
     pub fn watches<Other, Refs>(
         self,
         others: &Cache<Other>,
@@ -129,7 +124,7 @@ impl<K: Watchable> ControllerBuilder<K> {
         mapper: impl Fn(&C::Key, &C::Value) -> Refs + Send + 'static,
     ) -> Self
     where
-        C: Rows,
+        C: Collection + Clone + 'static,
         Refs: IntoIterator<Item = ObjectRef<K>>,
     {
         self.input(rows, move |key, value| {
@@ -147,25 +142,19 @@ impl<K: Watchable> ControllerBuilder<K> {
     where
         S: EventSource<Event = ObjectRef<K>, Error: fmt::Display> + Send + 'static,
     {
-        let (name, owners): (Arc<str>, Cache<K>) = (source.to_string().into(), self.cache.clone());
-        self.source(source, move |wakeups, event| match event {
-            Ok(reference) => {
-                let object = resolve(&owners, key_named_by(&reference).as_key_ref());
-                wakeups.scheduler.trigger(
-                    object.as_slice(),
-                    None,
-                    || None,
-                    || Cause::new(CauseKind::Source, &name),
-                );
-            }
-            Err(error) => tracing::warn!(source = %name, %error, "trigger source failed"),
-        })
+        let name: Arc<str> = source.to_string().into();
+        let for_errors = Arc::clone(&name);
+        let requests = source.filter_map(move |event| {
+            let event = event
+                .inspect_err(|error| tracing::warn!(source = %for_errors, %error, "trigger source failed"));
+            ready(event.ok().map(|reference| Some(key_named_by(&reference))))
+        });
+        self.trigger(|dispatcher| dispatcher.trigger_on(name, requests))
     }
 
     /// Reconciles every object at each item of `requests`, behind the objects that have changed.
     pub fn reconcile_all_on(self, requests: impl Stream<Item = ()> + Send + 'static) -> Self {
-        let name: Arc<str> = "reconcile_all_on".into();
-        self.source(requests, move |wakeups, ()| wakeups.wake_all(&name, CauseKind::Source))
+        self.trigger(|dispatcher| dispatcher.trigger_on("reconcile_all_on".into(), requests.map(|()| None)))
     }
 
     /// Names the controller in logs, errors and metrics. The default is its cache's name.
@@ -187,7 +176,7 @@ impl<K: Watchable> ControllerBuilder<K> {
     /// Waits until an object has not been triggered for `period`, but for no more than five periods. The start,
     /// requeues and retries do not wait. There is no debounce by default.
     pub fn debounce(mut self, period: Duration) -> Self {
-        self.debounce = period;
+        self.options.debounce = period;
         self
     }
 
@@ -203,7 +192,7 @@ impl<K: Watchable> ControllerBuilder<K> {
     /// For that proof, an update, patch or delete of a cached object is first sent with a precondition on the version
     /// that the cache holds. If the server answers 409, it is sent again as it was given.
     pub fn skip_own_writes(mut self) -> Self {
-        self.skips_own_writes = true;
+        self.options.skips_own_writes = true;
         self
     }
 
@@ -212,7 +201,7 @@ impl<K: Watchable> ControllerBuilder<K> {
     /// That costs about 200 bytes for each read of an object, or 700 for each list, and a write to a
     /// [`RefIndex`](crate::RefIndex) whenever a reconcile reads other things than the last.
     pub fn keep_graph(self) -> Self {
-        self.handle.0.graph.get_or_init(Arc::default);
+        self.handle.keep_graph();
         self
     }
 
@@ -232,8 +221,9 @@ impl<K: Watchable> ControllerBuilder<K> {
     ///
     /// Once the controller has started, those signals no longer end the process by themselves.
     pub fn shutdown_on_signal(self) -> Self {
-        let (first, second) = super::signals::first_and_second();
-        self.graceful_shutdown_on(first).force_shutdown_on(second)
+        let first = signal(1)
+            .map(|()| tracing::info!("shutting down; another signal cancels the reconciles under way"));
+        self.graceful_shutdown_on(first).force_shutdown_on(signal(2))
     }
 
     /// A handle that shows the controller's health and its dependency graph.
@@ -242,73 +232,44 @@ impl<K: Watchable> ControllerBuilder<K> {
         self.handle.clone()
     }
 
+    pub(crate) fn begin(&self) -> Lifetime {
+        Lifetime::begin(&self.name, self.cache.as_collection().node(), self.handle())
+    }
+
     /// Waits for every cache, and subscribes to the inputs before anything is reconciled.
-    pub(crate) async fn open(self) -> Result<Dispatcher<K>, Error> {
-        let Self { cache, handle, name, inputs, mut sources, debounce, skips_own_writes, .. } = self;
-        let probes = Vec::from_iter(inputs.iter().map(|input| Arc::clone(&input.probe)));
-        let awaited = probes.iter().cloned().chain([cache.probe()]);
-        try_join_all(Vec::from_iter(awaited.map(|input| wait_until_ready(&name, input)))).await?;
+    pub(crate) async fn open(self, lifetime: &Lifetime) -> Result<Dispatcher<Cache<K>>, Error> {
+        try_join_all(Vec::from_iter(self.awaited.iter().map(|input| wait_until_ready(&self.name, input))))
+            .await?;
+        let mut dispatcher = Dispatcher::new(self.cache, lifetime, self.options);
         // Their initial states need no trigger, as every object is reconciled after this.
-        sources.extend(inputs.into_iter().map(|input| (input.subscribe)()));
-        let dispatcher = Dispatcher::new(cache, handle, sources, debounce, skips_own_writes);
-        for input in probes {
-            dispatcher.attachment.add_input(input);
+        for add in self.triggers {
+            add(&mut dispatcher);
         }
         Ok(dispatcher)
     }
 
-    fn source<T>(
-        mut self,
-        events: impl Stream<Item = T> + Send + 'static,
-        mut on_event: impl FnMut(&mut Wakeups, T) + Send + 'static,
-    ) -> Self {
-        let mut events = Box::pin(events);
-        self.sources.push(Box::new(move |cx, wakeups| {
-            events.poll_next_unpin(cx).map(|event| event.map(|event| on_event(wakeups, event)).map(Ok))
-        }));
+    fn trigger(mut self, add: impl FnOnce(&mut Dispatcher<Cache<K>>) + Send + 'static) -> Self {
+        self.triggers.push(Box::new(add));
         self
     }
 
-    fn input<C: Collection>(
+    fn input<C: Collection + Clone + 'static>(
         mut self,
         input: &C,
-        concerned_by: impl Fn(&C::Key, &C::Value) -> Vec<ObjectKey> + Send + 'static,
+        mapper: impl Fn(&C::Key, &C::Value) -> Vec<ObjectKey> + Send + 'static,
     ) -> Self {
-        let owners = self.cache.clone();
-        let on_update = move |wakeups: &mut Wakeups,
-                              origin: &Origin<C::Row>,
-                              update: RowUpdate<C::Key, C::Row>| match update {
-            RowUpdate::Changed(change) => {
-                let sides = change.old_value().into_iter().chain(change.new_value());
-                // Both sides mostly name the same objects, and a change must count once.
-                let mut named = Vec::from_iter(sides.map(|side| concerned_by(change.key(), side.borrow())));
-                named.dedup();
-                let objects = named.iter().flatten().filter_map(|key| resolve(&owners, key.as_key_ref()));
-                let (transition, cause) = (|| origin.transition(&change), || cause_of(&change, &origin.name));
-                wakeups.scheduler.trigger(&Vec::from_iter(objects), None, transition, cause);
-            }
-            // Any object may now be able to make children of this kind, or no longer.
-            RowUpdate::Notice(Notice::Outdated(
-                _,
-                kind @ (CauseKind::Installed | CauseKind::Uninstalled),
-            )) => {
-                wakeups.wake_all(&origin.name, kind);
-            }
-            _ => {}
-        };
-        let (probe, input) = (input.probe(), input.clone());
-        let subscribe = Box::new(move || Origin::of(&input).follow(input.filtered_updates(), on_update));
-        self.inputs.push(Input { probe, subscribe });
-        self
+        self.awaited.push(input.as_collection().node());
+        let input = input.clone();
+        self.trigger(|dispatcher| dispatcher.watch(input, mapper))
     }
 }
 
-async fn wait_until_ready(controller: &str, input: Arc<dyn Probe>) -> Result<(), Error> {
+async fn wait_until_ready(controller: &str, input: &Arc<Node>) -> Result<(), Error> {
     loop {
         if let Ok(outcome) = tokio::time::timeout(REMINDER_PERIOD, input.ready()).await {
             return outcome;
         }
-        let health = collection::health(Arc::clone(&input));
+        let health = input.health();
         let reason = if health.errors().is_empty() {
             "its first list is not complete".into()
         } else {
@@ -320,10 +281,4 @@ async fn wait_until_ready(controller: &str, input: Arc<dyn Probe>) -> Result<(),
 
 fn key_named_by<K: Watchable>(reference: &ObjectRef<K>) -> ObjectKey {
     KeyRef { namespace: reference.namespace.as_deref().unwrap_or_default(), name: &reference.name }.into()
-}
-
-impl<K: Watchable> fmt::Debug for ControllerBuilder<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ControllerBuilder").field("cache", &self.cache).finish_non_exhaustive()
-    }
 }

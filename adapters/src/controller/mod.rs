@@ -2,10 +2,6 @@
 
 mod action;
 mod builder;
-mod dispatch;
-mod faults;
-mod gate;
-mod handle;
 mod run;
 mod signals;
 mod task;
@@ -13,6 +9,4 @@ mod workers;
 
 pub use action::{Action, ReconcileError, finalizer};
 pub use builder::ControllerBuilder;
-pub(crate) use dispatch::Dispatcher;
-pub use handle::ControllerHandle;
 pub use run::Controller;

@@ -6,21 +6,15 @@ use super::{
     task::Task,
     workers::{Event, Reconciler, Workers},
 };
-use crate::{
-    cache::Cache,
-    error::{Error, ErrorKind},
-    object::Watchable,
-    observe::{ControllerHealth, Health},
-    reads::Reads,
-};
+use crate::object::Watchable;
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, pending, poll_immediate},
     stream::FuturesUnordered,
 };
-use kube_lockfree_core::schedule::Consumer;
+use kube_lockfree_core::{Error, ErrorKind, Reads, controller::Lifetime, schedule::Consumer};
 use std::{
-    fmt::{self, Display},
+    fmt::Display,
     mem,
     pin::{Pin, pin},
     sync::Arc,
@@ -66,6 +60,8 @@ impl<K: Watchable> ControllerBuilder<K> {
 ///
 /// # Panics
 /// If it is polled outside a Tokio runtime.
+#[derive(derive_more::Debug)]
+#[debug("Controller")]
 #[must_use = "a controller does nothing until it is awaited"]
 pub struct Controller<K: Watchable, E, C> {
     unstarted: Option<Box<Unstarted<K, E, C>>>,
@@ -123,35 +119,6 @@ impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Future
     }
 }
 
-impl<K: Watchable, E, C> fmt::Debug for Controller<K, E, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Controller").field("has_started", &self.unstarted.is_none()).finish_non_exhaustive()
-    }
-}
-
-/// Dropping it ends the controller.
-struct Life<K: Watchable> {
-    cache: Cache<K>,
-    name: Arc<str>,
-    health: ControllerHealth,
-    cancellation: CancellationToken,
-}
-
-impl<K: Watchable> Drop for Life<K> {
-    fn drop(&mut self) {
-        self.cancellation.cancel();
-        // One that has stopped on an error stays in its cache's health, until one of its name starts.
-        if !self.health.has_stopped() {
-            self.cache.controllers().remove(&self.health);
-            self.health.set(Health::Stopped(Error::new(
-                ErrorKind::Stopped,
-                &self.name,
-                "the controller has ended",
-            )));
-        }
-    }
-}
-
 async fn any(triggers: Vec<BoxFuture<'static, ()>>) {
     if FuturesUnordered::from_iter(triggers).next().await.is_none() {
         pending().await
@@ -162,52 +129,44 @@ async fn run<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static
     mut builder: ControllerBuilder<K>,
     reconciler: Reconciler<K, E, C>,
 ) -> Result<(), Error> {
-    let life = Life {
-        cache: builder.cache.clone(),
-        name: Arc::clone(&builder.name),
-        health: builder.handle.0.health.clone(),
-        cancellation: CancellationToken::new(),
-    };
+    let (lifetime, cancellation) = (builder.begin(), CancellationToken::new());
+    let _cancels_when_dropped = cancellation.clone().drop_guard();
     let outcome = tokio::select! {
         biased;
         () = any(mem::take(&mut builder.forced_shutdowns)) => Ok(()),
-        outcome = run_until_shutdown(builder, reconciler, &life) => outcome,
+        outcome = run_until_shutdown(builder, reconciler, &lifetime, cancellation) => outcome,
     };
-    if let Err(error) = &outcome {
-        tracing::error!(source = %life.name, %error, "controller stopped");
-        life.cache.controllers().add(&life.name, &life.health);
-        life.health.set(Health::Stopped(error.clone()));
-    }
-    outcome
+    outcome.inspect_err(|error| lifetime.fail(error))
 }
 
 async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static>(
     mut builder: ControllerBuilder<K>,
     reconciler: Reconciler<K, E, C>,
-    life: &Life<K>,
+    lifetime: &Lifetime,
+    cancellation: CancellationToken,
 ) -> Result<(), Error> {
     let concurrency = match builder.concurrency {
         None => DEFAULT_CONCURRENCY.max(Handle::current().metrics().num_workers()),
         Some(0) => usize::MAX,
         Some(limit) => limit.into(),
     };
-    let events: Consumer<Event> = Consumer::default();
+    let (events, name): (Consumer<Event>, Arc<str>) = (Consumer::default(), Arc::clone(&builder.name));
     let workers = Arc::new(Workers {
         reconciler,
-        name: Arc::clone(&life.name),
+        name: Arc::clone(&name),
         timeout: builder.timeout,
         span: Span::current(),
         events: events.producer(),
-        cancellation: life.cancellation.clone(),
+        cancellation,
     });
     let mut shutdown = pin!(any(mem::take(&mut builder.graceful_shutdowns)));
     let open = async {
-        let mut open = pin!(builder.open());
+        let mut open = pin!(builder.open(lifetime));
         // Only a controller that must wait counts as starting, or each new term could fail a probe.
         if let Some(outcome) = poll_immediate(&mut open).await {
             return outcome;
         }
-        life.cache.controllers().add(&life.name, &life.health);
+        lifetime.announce();
         open.await
     };
     let dispatcher = tokio::select! {
@@ -215,12 +174,10 @@ async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send +
         () = &mut shutdown => return Ok(()),
         dispatcher = open => dispatcher?,
     };
-    life.health.set(Health::Healthy);
-    life.cache.controllers().add(&life.name, &life.health);
 
     // On a task of its own, as a future in `main` is on no worker thread and would have to wake one for each job.
     let to_task = events.producer();
-    let task = Task::new(dispatcher, Arc::clone(&life.name), concurrency, workers, events);
+    let task = Task::new(dispatcher, &name, concurrency, workers, events);
     let mut task = AbortOnDropHandle::new(tokio::spawn(task.run().in_current_span()));
     let joined = tokio::select! {
         biased;
@@ -231,11 +188,7 @@ async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send +
         }
     };
     joined.unwrap_or_else(|cause| {
-        let reason = if cause.is_panic() {
-            "a mapper, filter, part or source panicked"
-        } else {
-            "its runtime shut down"
-        };
-        Err(Error::new(ErrorKind::Stopped, &life.name, format!("the controller stopped: {reason}")))
+        let reason = if cause.is_panic() { "a source of triggers panicked" } else { "its runtime shut down" };
+        Err(Error::new(ErrorKind::Stopped, &name, format!("the controller stopped: {reason}")))
     })
 }

@@ -1,32 +1,17 @@
 //! The signals that ask a process to end.
 
-use futures::{Stream, StreamExt, channel::oneshot, future::pending, stream};
-use std::{io, pin::pin};
+use futures::{Stream, StreamExt, future::pending, stream};
+use std::io;
 
-/// Each resolves at its signal. Only polling the second installs the handlers and listens.
-pub(super) fn first_and_second() -> (impl Future<Output = ()>, impl Future<Output = ()>) {
-    let (on_first, first) = oneshot::channel::<()>();
-    let first = async move {
-        if first.await.is_err() {
+/// Resolves at the `nth` signal after its first poll, which installs the handlers.
+pub(super) async fn signal(nth: usize) {
+    match signals() {
+        Ok(signals) => _ = signals.take(nth).count().await,
+        Err(error) => {
+            tracing::error!(%error, "signals cannot be listened for, and end the process as usual");
             pending().await
         }
-    };
-    let second = async move {
-        match signals() {
-            Ok(signals) => {
-                let mut signals = pin!(signals);
-                signals.next().await;
-                tracing::info!("shutting down; another signal cancels the reconciles under way");
-                on_first.send(()).ok();
-                signals.next().await;
-            }
-            Err(error) => {
-                tracing::error!(%error, "signals cannot be listened for, and end the process as usual");
-                pending().await
-            }
-        }
-    };
-    (first, second)
+    }
 }
 
 #[cfg(unix)]

@@ -6,13 +6,13 @@
 //! which burn CPU over the cores. A reconcile stays on the task that began it.
 
 use super::action::{Action, ReconcileError};
-use crate::{
-    object::{Watchable, key_of},
-    observe::export::Outcome,
-    reads::Reads,
-};
+use crate::object::{Watchable, key_of};
 use futures::{FutureExt, future::BoxFuture};
-use kube_lockfree_core::schedule::{Ending, Jobs, Producer};
+use kube_lockfree_core::{
+    Reads,
+    controller::{self, Outcome},
+    schedule::{Ending, Jobs, Producer},
+};
 use std::{
     fmt::{self, Display},
     future::poll_fn,
@@ -42,10 +42,7 @@ pub(super) struct Reconciler<K, E, C> {
     pub(super) on_result: Option<Box<OnResult<K, E>>>,
 }
 
-pub(super) struct Job<K> {
-    pub(super) object: Arc<K>,
-    pub(super) reads: Reads,
-}
+pub(super) type Job<K> = controller::Job<Arc<K>>;
 
 pub(super) struct Finished {
     pub(super) reads: Reads,
@@ -129,7 +126,7 @@ impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Worker
         self.events.wake();
     }
 
-    async fn reconcile(&self, Job { object, reads }: &Job<K>) -> (Ending, Outcome) {
+    async fn reconcile(&self, Job { object, reads, .. }: &Job<K>) -> (Ending, Outcome) {
         // With its feature `log`, tracing evaluates the fields of a span that nobody wants, so these do no work yet.
         let key = fmt::from_fn(|f| write!(f, "{:?}", reads.object().to_string()));
         let (source, causes) = (&self.name, fmt::from_fn(|f| reads.causes().fmt(f)));

@@ -6,13 +6,20 @@ use super::{
     kind::KindFix,
     raw::{LAST_APPLIED, Raw},
 };
-use crate::error::Error;
+use crate::error;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, core::ObjectMeta};
-use kube_lockfree_core::ledger::{Identity, Incoming, KeyRef, Record};
+use kube_lockfree_core::{
+    Error, KeyRef,
+    ledger::{Identity, Incoming, Record},
+};
 use kube_runtime::watcher::Event;
-use serde::Deserialize;
-use std::{collections::BTreeMap, sync::Arc};
+use serde::{Deserialize, de};
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 #[derive(Clone)]
 pub(crate) enum Arrival<K> {
@@ -33,7 +40,7 @@ impl<K: Watchable> Decoder<K> {
     }
 }
 
-/// What is known of an object that does not deserialize.
+/// What is known of an object that does not deserialize, or on which a transform has failed.
 pub(crate) struct Undecodable {
     /// Its identity, and its labels and owners if they could be read.
     pub(crate) meta: ObjectMeta,
@@ -59,10 +66,24 @@ impl<K: Watchable> Arrival<K> {
     pub(crate) fn decode(self) -> Result<K, Arc<Undecodable>> {
         match self {
             Self::Decoded(object) => Ok(*object),
-            Self::Raw(mut raw, decoder) => decoder
-                .kind
-                .decode(&mut raw)
-                .map_err(|cause| Arc::new(Undecodable::new(&raw, &decoder.origin, &cause))),
+            Self::Raw(mut raw, decoder) => {
+                let decoded = catch_unwind(AssertUnwindSafe(|| decoder.kind.decode(&mut raw)));
+                decoded.unwrap_or_else(|_| Err(de::Error::custom("it panicked"))).map_err(|cause| {
+                    Arc::new(Undecodable::new(&raw, error::undecodable(&decoder.origin, raw.key(), &cause)))
+                })
+            }
+        }
+    }
+
+    /// What is kept of it if `error` keeps it out of the cache.
+    pub(crate) fn undecodable(&self, error: Error) -> Undecodable {
+        match self {
+            Self::Raw(raw, _) => Undecodable::new(raw, error),
+            Self::Decoded(object) => {
+                // Annotations may hold a copy of what a transform was meant to remove.
+                let meta = ObjectMeta { annotations: None, managed_fields: None, ..object.meta().clone() };
+                Undecodable { meta, has_labels_and_owners: true, error }
+            }
         }
     }
 
@@ -80,7 +101,7 @@ impl<K: Watchable> Arrival<K> {
 }
 
 impl Undecodable {
-    fn new(raw: &Raw, origin: &Arc<str>, cause: &serde_json::Error) -> Self {
+    fn new(raw: &Raw, error: Error) -> Self {
         #[derive(Deserialize)]
         struct Object {
             metadata: Selectable,
@@ -101,7 +122,6 @@ impl Undecodable {
         if let Ok(Object { metadata }) = object {
             (meta.labels, meta.owner_references) = (metadata.labels, metadata.owner_references);
         }
-        let error = Error::undecodable(origin, raw.key(), cause);
         Self { meta, has_labels_and_owners, error }
     }
 }
@@ -139,7 +159,7 @@ pub(crate) fn record_of<O, K: Resource>(
     arrival: impl FnOnce(O) -> Arrival<K>,
 ) -> Result<Record<Arrival<K>>, Error> {
     let named = |object: O| {
-        Some(arrival(object)).filter(|it| !it.key().name.is_empty()).ok_or_else(|| Error::unnamed(origin))
+        Some(arrival(object)).filter(|it| !it.key().name.is_empty()).ok_or_else(|| error::unnamed(origin))
     };
     match event {
         Event::Init => Ok(Record::Init),

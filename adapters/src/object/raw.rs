@@ -4,8 +4,8 @@
 
 use super::text::Text;
 use kube_lockfree_core::{
-    DefaultHashBuilder,
-    ledger::{Identity, Incoming, KeyRef},
+    DefaultHashBuilder, KeyRef,
+    ledger::{Identity, Incoming},
 };
 use serde::{
     Deserialize, Deserializer,

@@ -1,11 +1,8 @@
 //! One state of an object, as a cache's ledger holds it.
 
-use super::{
-    arrival::Undecodable,
-    identity::{identity_in, key_in},
-};
-use kube::{Resource, core::ObjectMeta};
-use kube_lockfree_core::ledger::{Held, Identity, Incoming, KeyRef};
+use super::{arrival::Undecodable, identity::identity_in};
+use kube::Resource;
+use kube_lockfree_core::ledger::{Held, Identity, Incoming};
 use std::{num::NonZeroU64, sync::Arc};
 
 #[derive(Clone)]
@@ -24,15 +21,10 @@ impl Fingerprint {
     }
 }
 
-impl<K: Resource> Stored<K> {
-    fn meta(&self) -> &ObjectMeta {
-        self.object.as_ref().map_or_else(|undecodable| &undecodable.meta, |object| object.meta())
-    }
-}
-
 impl<K: Resource + Clone> Held for Stored<K> {
     fn identity(&self) -> Identity<'_> {
-        Incoming::identity(self)
+        let meta = self.object.as_ref().map_or_else(|undecodable| &undecodable.meta, |object| object.meta());
+        Identity { fingerprint: self.fingerprint.0.map(u64::from), ..identity_in(meta) }
     }
 
     fn ptr_eq(&self, other: &Self) -> bool {
@@ -41,15 +33,5 @@ impl<K: Resource + Clone> Held for Stored<K> {
             (Err(ours), Err(theirs)) => Arc::ptr_eq(ours, theirs),
             _ => false,
         }
-    }
-}
-
-impl<K: Resource> Incoming for Stored<K> {
-    fn key(&self) -> KeyRef<'_> {
-        key_in(self.meta()).unwrap_or_default()
-    }
-
-    fn identity(&self) -> Identity<'_> {
-        Identity { fingerprint: self.fingerprint.0.map(u64::from), ..identity_in(self.meta()) }
     }
 }

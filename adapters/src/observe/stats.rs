@@ -1,7 +1,6 @@
 //! Sizes and counters.
 
-use crate::error::Error;
-use kube_lockfree_core::{Feed, ResourceVersion};
+use kube_lockfree_core::{Error, Feed, ResourceVersion};
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::{Duration, SystemTime},
@@ -46,6 +45,7 @@ pub(crate) struct Counters {
     duplicates: AtomicU64,
     relists: AtomicU64,
     errors: AtomicU64,
+    pub(crate) fetches: AtomicU64,
     /// Milliseconds since the Unix epoch, or zero for never.
     last_contact: AtomicU64,
     last_error: Feed<Option<Error>, ()>,
@@ -95,6 +95,7 @@ impl Counters {
             duplicates: self.duplicates.load(Relaxed),
             relists: self.relists.load(Relaxed),
             errors: self.errors.load(Relaxed),
+            fetches: self.fetches.load(Relaxed),
             last_contact: last_contact.map(|millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis)),
             last_error: self.last_error.snapshot(),
             ..Stats::default()

@@ -1,9 +1,9 @@
 //! Gives the core's demand its watch, its server and its clock.
 
 use crate::{
-    cache::{Cache, Objects, Update},
-    error::{Error, ErrorKind},
-    object::{Arrival, Decoder, Raw, Watchable, identity_of},
+    cache::Cache,
+    error,
+    object::{Arrival, Decoder, Objects, Raw, Watchable, identity_of},
     watch::Status,
 };
 use futures::{
@@ -18,18 +18,16 @@ use kube::{
     core::{PartialObjectMeta, Request},
 };
 use kube_lockfree_core::{
+    Error, ErrorKind, KeyRef, ObjectKey,
     demand::{Host, Reply},
     dependency::Lease,
-    ledger::{Held, Identity, Incoming, KeyRef, ObjectKey},
+    ledger::{Held, Identity, Incoming},
     source::Sender,
-    table::Term,
+    table::{Term, Update},
 };
 use std::{
     collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 use tokio::time::{Instant, timeout};
@@ -65,14 +63,13 @@ type Fetch<K> = BoxFuture<'static, (ObjectKey, Result<Arrival<K>, Error>)>;
 pub(super) struct Fetcher<K: Watchable> {
     /// Not the cache's handle, which would keep it running.
     pub(super) metadata: Arc<Objects<PartialObjectMeta<K>>>,
-    status: Arc<Status<PartialObjectMeta<K>>>,
+    pub(super) status: Arc<Status<PartialObjectMeta<K>>>,
     dyntype: K::DynamicType,
     decoder: Arc<Decoder<K>>,
     in_memory: Option<Arc<Objects<K>>>,
     pub(super) messages: Sender<Message<K>>,
     pub(super) fetches: FuturesUnordered<Abortable<Fetch<K>>>,
     pub(super) aborts: HashMap<ObjectKey, AbortHandle>,
-    pub(super) count: Arc<AtomicU64>,
     pub(super) began_at: Instant,
     warned_at: Option<Instant>,
 }
@@ -92,7 +89,6 @@ impl<K: Watchable> Fetcher<K> {
             messages,
             fetches: FuturesUnordered::new(),
             aborts: HashMap::new(),
-            count: Arc::default(),
             began_at: Instant::now(),
             warned_at: None,
         }
@@ -100,7 +96,7 @@ impl<K: Watchable> Fetcher<K> {
 
     /// Overlapping watches may have different rights, so they take turns after a setback.
     fn client(&self, namespace: &str, setbacks: u32) -> Option<Client> {
-        let watches = self.status.coverage.covering(namespace);
+        let watches = self.status.covering(namespace);
         let (_, watch) = &watches[(setbacks as usize).checked_rem(watches.len())?];
         Some(watch.server.as_ref()?.client.clone())
     }
@@ -108,7 +104,7 @@ impl<K: Watchable> Fetcher<K> {
 
 /// Not through `Api`, which logs an answer that it cannot read. With no version given, the answer is current.
 async fn get(client: Option<Client>, url: String, key: KeyRef<'_>, origin: &Arc<str>) -> Result<Raw, Error> {
-    let fail = |kind: ErrorKind, reason: &str| Error::unfetched(kind, origin, key, reason);
+    let fail = |kind: ErrorKind, reason: &str| error::unfetched(kind, origin, key, reason);
     let client = client.ok_or_else(|| fail(ErrorKind::Unwatched, "its watch was removed"))?;
     let request = Request::new(url).get(key.name, &GetParams::default());
     let mut request = request.map_err(|cause| fail(ErrorKind::Rejected, &cause.to_string()))?;
@@ -116,7 +112,7 @@ async fn get(client: Option<Client>, url: String, key: KeyRef<'_>, origin: &Arc<
     let text = timeout(PATIENCE, client.request_text(request))
         .await
         .map_err(|_| fail(ErrorKind::Unavailable, &format!("no answer came within {PATIENCE:?}")))?
-        .map_err(|cause| Error::from_fetch(origin, key, &cause))?;
+        .map_err(|cause| error::from_fetch(origin, key, &cause))?;
     let object = serde_json::from_str(&text).ok().filter(|object: &Raw| object.key() == key);
     object.ok_or_else(|| fail(ErrorKind::Unavailable, "the answer is not that object"))
 }
@@ -124,7 +120,6 @@ async fn get(client: Option<Client>, url: String, key: KeyRef<'_>, origin: &Arc<
 impl<K: Watchable> Host for Fetcher<K> {
     type Watched = Watched<K>;
     type Object = Arc<K>;
-    type Error = Error;
     type Waiter = oneshot::Sender<Reply<Self>>;
 
     fn watched(&self, key: &ObjectKey) -> Option<Watched<K>> {
@@ -146,23 +141,25 @@ impl<K: Watchable> Host for Fetcher<K> {
             let outcome = match in_memory.map(|objects| objects.get(&key)) {
                 None => get(client, url, key, &origin).await.map(|raw| Arrival::Raw(raw, decoder)),
                 Some(Some(object)) => Ok(Arrival::decoded(K::clone(&object))),
-                Some(None) => Err(Error::unfetched(ErrorKind::NotFound, &origin, key, "it was deleted")),
+                Some(None) => Err(error::unfetched(ErrorKind::NotFound, &origin, key, "it was deleted")),
             };
             (own_key, outcome)
         };
         let (fetch, abort) = abortable(fetch.boxed());
         self.fetches.push(fetch);
         self.aborts.insert(key.clone(), abort);
-        self.count.fetch_add(1, Relaxed);
+        self.status.counters.fetches.fetch_add(1, Relaxed);
     }
 
     fn cancel(&mut self, key: &ObjectKey) {
-        self.aborts.remove(key).iter().for_each(AbortHandle::abort);
+        if let Some(fetch) = self.aborts.remove(key) {
+            fetch.abort();
+        }
     }
 
     fn outdated(&self, key: &ObjectKey) -> Error {
         let reason = "the server answers with an older version than the watch has shown";
-        Error::unfetched(ErrorKind::Unavailable, &self.status.name, key.as_key_ref(), reason)
+        error::unfetched(ErrorKind::Unavailable, &self.status.name, key.as_key_ref(), reason)
     }
 
     fn report(&mut self, error: &Error) {
@@ -180,7 +177,7 @@ impl<K: Watchable> Host for Fetcher<K> {
     }
 
     fn wake(&mut self, lease: Term) {
-        self.metadata.publish(Update::Voided(lease));
+        self.metadata.notify(Update::Voided(lease));
     }
 
     fn reply(&mut self, waiter: Self::Waiter, reply: Reply<Self>) {

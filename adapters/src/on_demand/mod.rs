@@ -2,36 +2,40 @@
 
 mod builder;
 mod fetcher;
+mod source;
 mod task;
 
-pub use builder::OnDemandBuilder;
+pub use builder::{OnDemand, OnDemandBuilder};
 
 use crate::{
     cache::Cache,
-    error::Error,
     object::{Watchable, key_of},
-    observe::{Health, Stats},
+    observe::Stats,
 };
+use derive_more::{Debug, Display};
 use fetcher::{Fetcher, Message, Watched};
 use futures::channel::oneshot;
 use kube::{Api, core::PartialObjectMeta};
 use kube_lockfree_core::{
-    demand::{Reply, Shelf},
+    Error, Health,
+    demand::{FetchedObjects, Reply},
     dependency::Lease,
     source::Sender,
 };
 use kube_runtime::watcher;
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 /// Knows every object of a kind by its metadata, and holds the whole of only those that reconciles read.
 ///
-/// Read it with [`Reads::get_on_demand`](crate::Reads::get_on_demand) and
-/// [`Reads::list_on_demand`](crate::Reads::list_on_demand), which keep the same promise as other tracked reads. It
-/// has no untracked read of whole objects, as that could not tell an unfetched one from an absent one. Besides
+/// A [tracked read](crate::Reads) finds objects by their metadata, and fetches each that is not held at the watched
+/// version or a later one. A name that does not exist costs no request. A fetch has 30 s once it is its
+/// [turn](OnDemandBuilder::fetch_limit). If it fails, so does the read, and the cache keeps trying.
+///
+/// It has no untracked read of whole objects, as that could not tell an unfetched one from an absent one. Besides
 /// `list` and `watch`, it needs the right to `get`.
 ///
 /// An object stays while some reconcile depends on it, and for a [grace](OnDemandBuilder::grace) after that. A state
-/// that was replaced or deleted goes at once. Clones are handles to the same cache.
+/// that was replaced or deleted goes at once. Clones are handles to the same cache, and `Display` gives its name.
 ///
 /// ```
 /// # use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
@@ -43,14 +47,16 @@ use std::{fmt, sync::Arc, time::Duration};
 /// }
 ///
 /// async fn has_tls(reads: &Reads, secrets: &OnDemandCache<Secret>) -> Result<bool, Error> {
-///     let secret = reads.get_on_demand(secrets, "prod", "tls").await?;
+///     let secret = reads.get(secrets, "prod", "tls").await?;
 ///     Ok(secret.is_some_and(|secret| secret.data.iter().any(|data| data.contains_key("tls.key"))))
 /// }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug, Display)]
+#[display("{}", self.metadata)]
+#[debug("OnDemandCache({self})")]
 pub struct OnDemandCache<K: Watchable> {
     metadata: Cache<PartialObjectMeta<K>>,
-    shelf: Arc<Shelf<Fetcher<K>>>,
+    fetched: Arc<FetchedObjects<Fetcher<K>>>,
     messages: Sender<Message<K>>,
 }
 
@@ -73,7 +79,7 @@ impl<K: Watchable<DynamicType: Default>> OnDemandCache<K> {
 impl<K: Watchable> OnDemandCache<K> {
     /// As [`OnDemandCache::builder`], for a kind that is known only at run time.
     pub fn builder_with(dyntype: K::DynamicType) -> OnDemandBuilder<K> {
-        OnDemandBuilder::new(dyntype)
+        OnDemandBuilder::new(dyntype.clone(), OnDemand::new(dyntype))
     }
 
     /// The metadata of every object, without `managedFields` and the annotation of `kubectl apply`.
@@ -122,13 +128,13 @@ impl<K: Watchable> OnDemandCache<K> {
     }
 
     /// The object that `watched` stands for, or a later state. `keep` must depend on a lease, unless that is void.
-    pub(crate) async fn whole(
+    async fn whole(
         &self,
         watched: &Arc<PartialObjectMeta<K>>,
         keep: impl Fn(&Lease) -> bool,
     ) -> Result<Option<Arc<K>>, Error> {
         let key = key_of(&**watched).unwrap_or_default();
-        let mut held: Reply<Fetcher<K>> = self.shelf.get(key, &Watched(Arc::clone(watched)));
+        let mut held: Reply<Fetcher<K>> = self.fetched.get(key, &Watched(Arc::clone(watched)));
         loop {
             if let Some((outcome, _)) = held.filter(|(_, lease)| keep(lease)) {
                 return outcome.map(Some);
@@ -140,18 +146,5 @@ impl<K: Watchable> OnDemandCache<K> {
                 return Ok(None);
             }
         }
-    }
-}
-
-/// The cache's name, which never changes.
-impl<K: Watchable> fmt::Display for OnDemandCache<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.metadata.fmt(f)
-    }
-}
-
-impl<K: Watchable> fmt::Debug for OnDemandCache<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "OnDemandCache({self})")
     }
 }

@@ -2,38 +2,33 @@
 
 use super::fetcher::{Fetcher, Message};
 use crate::{
-    cache::{Cache, Transforms, Update},
-    error::{Error, ErrorKind},
-    object::{Arrival, Fact, Watchable},
-    observe::Stats,
-    pace::Pace,
+    cache::{Cache, Transforms},
+    object::{Arrival, Watchable},
+    runtime::Tokio,
     watch::Fetching,
 };
 use futures::{Stream, StreamExt};
 use kube::core::PartialObjectMeta;
 use kube_lockfree_core::{
-    MapSnapshot,
-    demand::{Answer, Demand, Shelf},
-    ledger::{Incoming, ObjectKey},
+    Error, ErrorKind, FeedEvent, MapSnapshot, ObjectKey, Query,
+    demand::{Answer, Demand, FetchedObjects},
+    ledger::Incoming,
+    runtime::TimeSlice,
     source::{Receiver, Sender},
-    table::Query,
+    table::{TableEvent, Update},
 };
-use std::{
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{pin::pin, sync::Arc};
 use tokio::time::sleep_until;
 
 /// Most updates are of objects that nobody reads, and cost one lookup. This many count as one step.
 const UPDATES_IN_A_STEP: usize = 16;
 
+type MetadataEvent<K> = Result<TableEvent<ObjectKey, Arc<PartialObjectMeta<K>>, PartialObjectMeta<K>>, Error>;
+
 struct Task<K: Watchable> {
     demand: Demand<Fetcher<K>>,
     transforms: Transforms<K>,
-    pace: Pace,
+    slice: TimeSlice,
 }
 
 /// Subscribes now. The result never ends.
@@ -43,19 +38,13 @@ pub(super) fn start<K: Watchable>(
     transforms: Transforms<K>,
     inbox: Receiver<Message<K>>,
 ) -> impl Future<Output = ()> + Send + use<K> {
-    let Fetcher { messages, count, .. } = &demand.host;
-    let view =
-        View { shelf: Arc::clone(demand.shelf()), messages: messages.clone(), fetches: Arc::clone(count) };
+    let view = View { fetched: Arc::clone(demand.fetched()), messages: demand.host.messages.clone() };
     metadata.status().fetching.get_or_init(|| Box::new(view));
-    Task { demand, transforms, pace: Pace::default() }.run(metadata.updates(), inbox)
+    Task { demand, transforms, slice: TimeSlice::start() }.run(metadata.objects().updates(), inbox)
 }
 
 impl<K: Watchable> Task<K> {
-    async fn run(
-        mut self,
-        updates: impl Stream<Item = Update<PartialObjectMeta<K>>>,
-        mut inbox: Receiver<Message<K>>,
-    ) {
+    async fn run(mut self, updates: impl Stream<Item = MetadataEvent<K>>, mut inbox: Receiver<Message<K>>) {
         let mut updates = pin!(updates.ready_chunks(UPDATES_IN_A_STEP).fuse());
         loop {
             let began_at = self.demand.host.began_at;
@@ -70,7 +59,7 @@ impl<K: Watchable> Task<K> {
                 }
                 () = sleep_until(deadline.unwrap_or(began_at)), if deadline.is_some() => {
                     while self.demand.on_time() {
-                        self.pace.step().await;
+                        self.slice.step::<Tokio>().await;
                     }
                 }
                 Some(Ok(message)) = inbox.next() => match message {
@@ -79,15 +68,15 @@ impl<K: Watchable> Task<K> {
                     Message::Relisted(namespace) => self.on_relist(namespace.as_deref()).await,
                 },
             }
-            self.pace.step().await;
+            self.slice.step::<Tokio>().await;
         }
     }
 
-    async fn on_updates(&mut self, updates: Vec<Update<PartialObjectMeta<K>>>) {
+    async fn on_updates(&mut self, updates: Vec<MetadataEvent<K>>) {
         for update in updates {
             match update {
-                Update::Changed(changed) => self.demand.review(changed.key()),
-                Update::Resync(_) => {
+                Ok(FeedEvent::Change(Update::Row(changed))) => self.demand.review(changed.key()),
+                Ok(FeedEvent::Resync(_)) => {
                     self.for_each(self.demand.keys().cloned().collect(), Demand::review).await
                 }
                 _ => {}
@@ -99,18 +88,18 @@ impl<K: Watchable> Task<K> {
         let keys: Vec<ObjectKey> = match namespace {
             // Not all of the demand's keys, as there may be thousands of such watches.
             Some(namespace) => self.demand.host.metadata.read(|all| {
-                let query = Query::all().with_built_in([Fact::Namespace(namespace).term()]);
+                let query = Query::all().in_namespace(namespace);
                 all.select(&query).map(|(key, _)| key.clone()).collect()
             }),
             None => self.demand.keys().cloned().collect(),
         };
-        self.for_each(keys, Demand::doubt).await;
+        self.for_each(keys, Demand::recheck).await;
     }
 
     async fn for_each(&mut self, keys: Vec<ObjectKey>, work: fn(&mut Demand<Fetcher<K>>, &ObjectKey)) {
         for key in keys {
             work(&mut self.demand, &key);
-            self.pace.step().await;
+            self.slice.step::<Tokio>().await;
         }
     }
 
@@ -118,7 +107,7 @@ impl<K: Watchable> Task<K> {
         self.demand.host.aborts.remove(key);
         match outcome {
             Ok(arrival) => {
-                let object = self.transforms.decode(arrival.clone());
+                let object = self.transforms.decode(arrival.clone(), &self.demand.host.status.name);
                 // Decoding leaves spare capacity in every `Vec`, and a clone has none.
                 let object = object.as_ref().map(|it| Arc::new(it.clone())).map_err(|bad| bad.error.clone());
                 self.demand.answer(key, Answer::Found(arrival.identity(), object));
@@ -133,9 +122,8 @@ impl<K: Watchable> Task<K> {
 
 /// What the metadata cache's health, stats and watches see of the task.
 struct View<K: Watchable> {
-    shelf: Arc<Shelf<Fetcher<K>>>,
+    fetched: Arc<FetchedObjects<Fetcher<K>>>,
     messages: Sender<Message<K>>,
-    fetches: Arc<AtomicU64>,
 }
 
 impl<K: Watchable> Fetching for View<K> {
@@ -144,17 +132,10 @@ impl<K: Watchable> Fetching for View<K> {
     }
 
     fn errors(&self) -> MapSnapshot<ObjectKey, Error> {
-        self.shelf.errors()
+        self.fetched.errors()
     }
 
-    fn stats(&self) -> Stats {
-        let undecodable =
-            self.errors().values().filter(|error| error.kind() == ErrorKind::Undecodable).count();
-        Stats {
-            held: Some(self.shelf.held()),
-            fetches: self.fetches.load(Relaxed),
-            undecodable,
-            ..Stats::default()
-        }
+    fn held(&self) -> usize {
+        self.fetched.held()
     }
 }

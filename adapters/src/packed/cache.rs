@@ -3,18 +3,17 @@
 use super::{Packed, memo::Question};
 use crate::{
     cache::{Cache, CacheBuilder},
-    error::Error,
-    object::Watchable,
-    query::Index,
+    object::{Watchable, unpacking},
 };
+use kube_lockfree_core::{Error, Index};
 use serde::Serialize;
-use std::{hash::Hash, sync::Arc, time::Duration};
+use std::{hash::Hash, time::Duration};
 
 impl<K: Watchable> CacheBuilder<Packed<K>> {
     /// As [`CacheBuilder::transform`], on the whole object. Only the result is stored.
     ///
     /// Each call costs a decode and an encode of each new state, so make all edits in one. What `K` does not
-    /// serialize is lost. Of an object that is no valid `K`, only the metadata and the error are kept.
+    /// serialize is lost. An object that is no valid `K` counts as one that does not deserialize.
     pub fn transform_unpacked(self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self
     where
         K: Serialize,
@@ -26,7 +25,7 @@ impl<K: Watchable> CacheBuilder<Packed<K>> {
             });
             match edited {
                 Ok(edited) => *packed = edited,
-                Err(error) => packed.spoil(error),
+                Err(error) => unpacking::report(&error, |_: &Packed<K>| false),
             }
         })
     }
@@ -35,8 +34,7 @@ impl<K: Watchable> CacheBuilder<Packed<K>> {
 impl<K: Watchable> Cache<Packed<K>> {
     /// As [`Cache::add_index`], on the whole object. It costs one decode for each new state, and none for a query.
     ///
-    /// An object that is no valid `K` has no keys. A [tracked list](crate::Reads::list) through this index fails on
-    /// it, as it would in an ordinary cache.
+    /// An object that is no valid `K` counts as one that does not deserialize.
     ///
     /// ```
     /// # use k8s_openapi::api::core::v1::Pod;
@@ -46,9 +44,6 @@ impl<K: Watchable> Cache<Packed<K>> {
     /// let on_node = pods.list(&Query::all().indexed(&by_node, "node-1"));
     /// # }
     /// ```
-    ///
-    /// # Panics
-    /// As for [`Cache::add_index`].
     #[must_use = "an index can only be queried through its handle"]
     pub fn add_index_unpacked<Keys>(
         &self,
@@ -57,15 +52,11 @@ impl<K: Watchable> Cache<Packed<K>> {
     where
         Keys: IntoIterator<Item: Hash + Eq + Clone + Send + Sync + 'static>,
     {
-        let question: Question<Option<Box<[Keys::Item]>>> = Question::unique();
-        let keys = Arc::new(move |packed: &Packed<K>| {
-            let unpacked = || Some(keys_of(&packed.unpack().ok()?).into_iter().collect());
-            packed.index_keys.get_or_insert_with(&question, unpacked).clone()
-        });
-        let for_failures = Arc::clone(&keys);
-        let failures = self.objects().add_index(move |packed| for_failures(packed).is_none().then_some(()));
-        let index = self.objects().add_index(move |packed| keys(packed).unwrap_or_default());
-        Index { index, unreadable: Some((failures, |packed| packed.unpack().err())) }
+        let question: Question<Result<Box<[Keys::Item]>, Error>> = Question::unique();
+        self.objects().add_fallible_index(move |packed| {
+            let keys = || Ok(keys_of(&unpacking::catching(|| packed.unpack())??).into_iter().collect());
+            packed.index_keys.get_or_insert_with(&question, keys).clone()
+        })
     }
 
     /// As [`Cache::wait_for_write`], for the response of an `Api<K>`.

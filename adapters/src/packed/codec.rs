@@ -17,7 +17,7 @@ impl Dictionary {
     pub(super) const MANAGED_FIELDS: Self = Self(include_bytes!("managed_fields.dictionary"));
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Compressed(Arc<[u8]>);
 
 impl Compressed {

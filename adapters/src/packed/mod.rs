@@ -6,11 +6,12 @@ mod memo;
 mod split;
 
 use crate::{
-    error::Error,
-    object::{Brief, key_of},
+    error,
+    object::{brief, key_of, unpacking},
 };
 use codec::{Compressed, Dictionary};
 use kube::{Resource, core::ObjectMeta};
+use kube_lockfree_core::Error;
 use memo::Memo;
 use serde::{Serialize, Serializer, de::DeserializeOwned, ser};
 use std::{any::type_name, borrow::Cow, fmt, marker::PhantomData};
@@ -35,8 +36,8 @@ use std::{any::type_name, borrow::Cow, fmt, marker::PhantomData};
 /// # }
 /// ```
 ///
-/// A cache decodes no more than the metadata. So if the rest of an object is no valid `K`, it is `unpack` that says
-/// so, and not the cache's health.
+/// A cache decodes no more than the metadata. If the rest of an object is no valid `K`, the first `unpack` finds that
+/// out, and from then on the cache treats it as any object that does not deserialize.
 ///
 /// `meta()` lacks `managedFields`. `meta_mut()` unpacks them, so that they can be edited too, and a clone has
 /// them packed again. `Debug` shows the name and version.
@@ -68,6 +69,15 @@ impl<K: Resource> Packed<K> {
     /// # Errors
     /// [`ErrorKind::Undecodable`](crate::ErrorKind::Undecodable) if it is no valid `K`.
     pub fn unpack(&self) -> Result<K, Error>
+    where
+        K: DeserializeOwned + 'static,
+    {
+        self.decode().inspect_err(|error| {
+            unpacking::report(error, |held: &Self| held.metadata == self.metadata && held.rest == self.rest);
+        })
+    }
+
+    fn decode(&self) -> Result<K, Error>
     where
         K: DeserializeOwned,
     {
@@ -102,7 +112,7 @@ impl<K: Resource> Packed<K> {
 }
 
 fn undecodable<K>(object: &impl Resource, cause: &serde_json::Error) -> Error {
-    Error::undecodable(&type_name::<K>().into(), key_of(object).unwrap_or_default(), cause)
+    error::undecodable(&type_name::<K>().into(), key_of(object).unwrap_or_default(), cause)
 }
 
 impl<K: Resource> Resource for Packed<K> {
@@ -173,7 +183,7 @@ impl<K> Clone for Packed<K> {
 }
 
 /// As the `K` that it unpacks to.
-impl<K: Resource + DeserializeOwned + Serialize> Serialize for Packed<K> {
+impl<K: Resource + DeserializeOwned + Serialize + 'static> Serialize for Packed<K> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.unpack().map_err(ser::Error::custom)?.serialize(serializer)
     }
@@ -181,6 +191,6 @@ impl<K: Resource + DeserializeOwned + Serialize> Serialize for Packed<K> {
 
 impl<K: Resource> fmt::Debug for Packed<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Packed({})", Brief(self))
+        write!(f, "Packed({})", brief(self))
     }
 }

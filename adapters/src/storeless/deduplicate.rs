@@ -2,13 +2,13 @@
 
 use super::sighting::{News, Sighting};
 use crate::{
-    error::Error,
+    error,
     object::{Arrival, record_of},
 };
 use futures::{Stream, StreamExt, stream};
 use kube::Resource;
 use kube_lockfree_core::{
-    EventSource, ResourceVersionMap, Scope,
+    Error, EventSource, ResourceVersionMap, Scope,
     ledger::{Record, SharedLedger},
     source,
 };
@@ -46,7 +46,7 @@ where
         let (record, error) = match event.map(|event| record_of(event, &origin, Arrival::decoded)) {
             Ok(Ok(record)) => (Some(record), None),
             Ok(Err(unnamed)) => (None, Some(unnamed)),
-            Err(error) => (Some(Record::Interrupted), Some(Error::from_watcher(&origin, &error))),
+            Err(error) => (Some(Record::Interrupted), Some(error::from_watcher(&origin, &error))),
         };
         let sightings = record.map(|record| {
             let (outcome, vanished) = ledger.record(&record);

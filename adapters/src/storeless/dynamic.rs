@@ -5,10 +5,9 @@ use super::{
     sighting::Sighting,
 };
 use crate::{
-    error::Error,
     object::Watchable,
-    observe::{Health, Stats},
-    watch::{Options, Server, Supervisor, WatchId, Watches},
+    observe::Stats,
+    watch::{Options, Server, Supervisor, Watches},
 };
 use futures::stream;
 use kube::{
@@ -16,11 +15,11 @@ use kube::{
     core::{ApiResource, DynamicObject},
 };
 use kube_lockfree_core::{
-    EventSource,
+    Error, EventSource, Health, WatchId,
     source::{self, BoxSource},
 };
 use kube_runtime::watcher;
-use std::{convert::Infallible, fmt, sync::Arc};
+use std::{convert::Infallible, sync::Arc};
 
 /// Watches any number of kinds as one source of news, keeping only each object's UID and version.
 ///
@@ -43,7 +42,8 @@ use std::{convert::Infallible, fmt, sync::Arc};
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("DynamicWatches({})", self.watches.status.name)]
 pub struct DynamicWatches<K: Watchable = DynamicObject> {
     watches: Arc<Watches<K, Infallible>>,
     holdings: Arc<Holdings>,
@@ -89,11 +89,7 @@ impl<K: Watchable<DynamicType = ApiResource>> DynamicWatches<K> {
     #[must_use]
     pub fn health(&self) -> Health {
         let undecodable = self.holdings.undecodable.snapshot();
-        self.watches
-            .status
-            .coverage
-            .health()
-            .with_errors_of_objects(undecodable.values().map(|(error, _)| error))
+        self.watches.status.health().with_errors_of_objects(undecodable.values().map(|(error, _)| error))
     }
 
     /// An error for each object that does not deserialize now, in no particular order.
@@ -108,11 +104,5 @@ impl<K: Watchable<DynamicType = ApiResource>> DynamicWatches<K> {
     #[must_use]
     pub fn stats(&self) -> Stats {
         self.holdings.stats(self.watches.status.stats())
-    }
-}
-
-impl<K: Watchable> fmt::Debug for DynamicWatches<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "DynamicWatches({})", self.watches.status.name)
     }
 }

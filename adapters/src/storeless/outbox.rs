@@ -2,14 +2,14 @@
 
 use super::sighting::{News, Sighting};
 use crate::{
-    error::{Error, ErrorKind},
     object::{Arrival, Watchable},
     observe::Stats,
-    watch::{Consumer, Notice, Status, WatchId, WatchInfo},
+    watch::{Consumer, Status, WatchInfo},
 };
 use kube_lockfree_core::{
-    Scope, SnapshotMap,
-    ledger::{self, Incoming, KeyRef, ObjectKey, Outcome, Record, StorelessLedger},
+    Error, ErrorKind, KeyRef, ObjectKey, Scope, SnapshotMap, WatchId,
+    coverage::WatchChange,
+    ledger::{self, Incoming, Outcome, Record, StorelessLedger},
 };
 use std::{
     collections::VecDeque,
@@ -93,12 +93,10 @@ impl<K: Watchable> Consumer<K> for Outbox<K> {
     }
 
     async fn remove_watch(&mut self, watch: WatchId, _: &WatchInfo<K>) {
-        let watches = self.status.coverage.watches();
-        self.ledger
-            .remove_watch(watch)
-            .iter()
-            .filter_map(|heir| watches.get(heir))
-            .for_each(|heir| heir.relist());
+        for heir in self.ledger.remove_watch(watch).iter().filter_map(|heir| self.status.watches.get(heir)) {
+            heir.relist();
+        }
+        self.status.objects.change_watch(watch, WatchChange::Removed);
         let undecodable = &self.holdings.undecodable;
         for object in
             undecodable.snapshot().keys().filter(|(family, key)| !self.ledger.knows(family, key.as_key_ref()))
@@ -132,25 +130,19 @@ impl<K: Watchable> Consumer<K> for Outbox<K> {
         self.holdings.objects.store(self.ledger.objects(), Relaxed);
     }
 
-    fn notify(&mut self, notice: Notice) {
-        if let Notice::Failed(error) = notice {
-            self.sightings.push_back(Err(error));
-        }
+    fn report(&mut self, error: Error) {
+        self.sightings.push_back(Err(error));
     }
 
     async fn run(&mut self, _: Infallible) {}
 
-    fn stats(&self, counted: Stats) -> Stats {
-        self.holdings.stats(counted)
+    fn stats(&self) -> Stats {
+        self.holdings.stats(self.status.stats())
     }
 }
 
 impl<K: Watchable> Drop for Outbox<K> {
     fn drop(&mut self) {
-        self.status.coverage.mark_stopped(Error::new(
-            ErrorKind::Stopped,
-            &self.status.name,
-            "its source is gone",
-        ));
+        self.status.objects.stop(Error::new(ErrorKind::Stopped, &self.status.name, "its source is gone"));
     }
 }

@@ -2,10 +2,7 @@
 
 use crate::object::key_of;
 use kube::Resource;
-use kube_lockfree_core::{
-    Observation, Scope, Vanished,
-    ledger::{KeyRef, Outcome},
-};
+use kube_lockfree_core::{KeyRef, Observation, Scope, Vanished, ledger::Outcome};
 use std::fmt;
 
 /// What a [`Sighting`] says of its object. Ignoring a variant would lose changes, so the enum is closed.

@@ -3,7 +3,7 @@
 use crate::{
     cache::{Cache, CacheBuilder},
     caches::Caches,
-    error::Error,
+    error,
     object::{Watchable, key_of},
     on_demand::OnDemandCache,
 };
@@ -14,10 +14,10 @@ use futures::{
 };
 use k8s_openapi::{ByteString, NamespaceResourceScope, api::core::v1::Secret};
 use kube::core::PartialObjectMeta;
+use kube_lockfree_core::{Collection, Error, ObjectKey, collection::CollectionRef};
 use kube_runtime::watcher::{self, Event};
 use std::{
     any::{Any, TypeId},
-    fmt,
     marker::PhantomData,
     ops::Deref,
     sync::Arc,
@@ -32,6 +32,8 @@ use tokio::sync::Mutex;
 /// It treats each object as a server would. It gives it a new resource version, and a UID if it has none. An object
 /// of a namespaced type goes into `default` unless it names a namespace, and a Secret's `stringData` becomes `data`.
 /// It does no more than that: there are no schemas, generations or finalizers.
+#[derive(derive_more::Debug)]
+#[debug("TestCache({})", self.cache)]
 pub struct TestCache<K: Watchable> {
     cache: Cache<K>,
     events: UnboundedSender<Event<K>>,
@@ -71,8 +73,8 @@ impl<K: Watchable> TestCache<K> {
         let ((events, whole), (metadata_events, metadata)) = (channel(), channel());
         let cache = builder.stream(whole).build();
         let mut on_demand = OnDemandCache::builder_with(cache.dyntype().clone()).name(cache.to_string());
-        on_demand.metadata = on_demand.metadata.stream(metadata);
-        on_demand.in_memory = Some(Arc::clone(cache.objects()));
+        on_demand.form.metadata = on_demand.form.metadata.stream(metadata);
+        on_demand.form.in_memory = Some(Arc::clone(cache.objects()));
         let this =
             Self { cache, events, on_demand: on_demand.build(), metadata_events, version: Mutex::new(0) };
         this.cache.ready().await?;
@@ -86,8 +88,8 @@ impl<K: Watchable> TestCache<K> {
     /// Creates or replaces an object, and returns it once the cache shows it. An equal object is a change too.
     ///
     /// # Errors
-    /// [`Unnamed`](crate::ErrorKind::Unnamed) if it has no name, and [`Stopped`](crate::ErrorKind::Stopped) if a
-    /// transform or index function has panicked.
+    /// [`Unnamed`](crate::ErrorKind::Unnamed) if it has no name, and [`Panicked`](crate::ErrorKind::Panicked) if a
+    /// transform or index function has panicked on it.
     pub async fn apply(&self, mut object: K) -> Result<Arc<K>, Error> {
         let mut version = self.version.lock().await;
         *version += 1;
@@ -104,7 +106,7 @@ impl<K: Watchable> TestCache<K> {
     /// Deletes an object, and returns its last state once the cache shows it gone.
     ///
     /// # Errors
-    /// [`Stopped`](crate::ErrorKind::Stopped), as for [`TestCache::apply`].
+    /// [`Stopped`](crate::ErrorKind::Stopped) if the cache has stopped.
     pub async fn delete(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, Error> {
         let mut version = self.version.lock().await;
         let Some(last) = self.cache.get(namespace, name) else { return Ok(None) };
@@ -141,7 +143,7 @@ impl<K: Watchable> TestCache<K> {
             let namespace = &mut object.meta_mut().namespace;
             *namespace = namespace.take().filter(|given| !given.is_empty()).or(Some("default".into()));
         }
-        let key = key_of(object).ok_or_else(|| Error::unnamed(self.cache.name()))?;
+        let key = key_of(object).ok_or_else(|| error::unnamed(self.cache.name()))?;
         let uid = self.cache.objects().get(&key).and_then(|earlier| earlier.meta().uid.clone());
         let meta = object.meta_mut();
         meta.uid = meta.uid.take().or(uid).or_else(|| Some(format!("{}-{version}", self.cache)));
@@ -163,8 +165,22 @@ impl<K: Watchable> Deref for TestCache<K> {
     }
 }
 
-impl<K: Watchable> fmt::Debug for TestCache<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "TestCache({})", self.cache)
+impl<K: Watchable> Collection for TestCache<K> {
+    type Key = ObjectKey;
+    type Value = K;
+    type Row = Arc<K>;
+    type Output = Arc<K>;
+    type Item<O: Send> = O;
+
+    fn as_collection(&self) -> CollectionRef<'_, ObjectKey, Arc<K>, K> {
+        self.cache.as_collection()
+    }
+
+    fn output(&self, key: &ObjectKey, object: &Arc<K>) -> Result<Arc<K>, Error> {
+        self.cache.output(key, object)
+    }
+
+    fn item<O: Send>(_: &ObjectKey, output: O) -> O {
+        output
     }
 }

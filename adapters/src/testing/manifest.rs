@@ -1,10 +1,7 @@
 //! Objects from YAML.
 
-use crate::{
-    error::{Error, ErrorKind},
-    object::Watchable,
-    redact,
-};
+use crate::{object::Watchable, redact};
+use kube_lockfree_core::{Error, ErrorKind};
 use serde_json::Value;
 
 /// The objects of kind `K` in a manifest of one or more YAML documents. Other kinds are passed over.

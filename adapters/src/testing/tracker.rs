@@ -1,17 +1,17 @@
 //! A stand-in for a controller, which is asked what it would reconcile.
 
 use crate::{
-    controller::{ControllerBuilder, Dispatcher},
-    error::Error,
+    cache::Cache,
+    controller::ControllerBuilder,
     object::{Watchable, key_of},
-    observe::{Cause, Causes, DependencyGraph},
-    reads::Reads,
 };
 use futures::FutureExt;
-use kube_lockfree_core::{ObjectKey, queue};
+use kube_lockfree_core::{
+    Causes, ControllerHandle, DependencyGraph, Error, ObjectKey, Reads,
+    controller::{Dispatcher, Lifetime},
+};
 use std::{
     collections::{BTreeSet, HashMap},
-    fmt,
     future::poll_fn,
     task::{Context, Poll},
     time::Duration,
@@ -20,10 +20,14 @@ use tokio::task::coop::unconstrained;
 
 /// Stands in for a controller. It runs nothing, but hands out [`Reads`], and says which objects a controller would
 /// reconcile.
+#[derive(derive_more::Debug)]
+#[debug("TestTracker({:?})", self.handle)]
 pub struct TestTracker<K: Watchable> {
-    dispatcher: Dispatcher<K>,
+    dispatcher: Dispatcher<Cache<K>>,
+    handle: ControllerHandle,
+    _lifetime: Lifetime,
     /// Why each object was triggered since its last reconcile.
-    causes: HashMap<ObjectKey, queue::Causes<Cause>>,
+    causes: HashMap<ObjectKey, Causes>,
     last_reads: HashMap<ObjectKey, Reads>,
 }
 
@@ -34,8 +38,15 @@ impl<K: Watchable> TestTracker<K> {
     /// # Errors
     /// [`ErrorKind::Stopped`](crate::ErrorKind::Stopped) if one of the caches has stopped.
     pub async fn new(builder: ControllerBuilder<K>) -> Result<Self, Error> {
-        let dispatcher = builder.debounce(Duration::ZERO).open().await?;
-        let mut this = Self { dispatcher, causes: HashMap::new(), last_reads: HashMap::new() };
+        let (handle, lifetime) = (builder.handle(), builder.begin());
+        let dispatcher = builder.debounce(Duration::ZERO).open(&lifetime).await?;
+        let mut this = Self {
+            dispatcher,
+            handle,
+            _lifetime: lifetime,
+            causes: HashMap::new(),
+            last_reads: HashMap::new(),
+        };
         this.take_triggered()?;
         this.causes.clear();
         Ok(this)
@@ -46,8 +57,7 @@ impl<K: Watchable> TestTracker<K> {
     pub fn reads(&mut self, owner: &K) -> Reads {
         let key = ObjectKey::from(key_of(owner).unwrap_or_default());
         let causes = self.causes.remove(&key).unwrap_or_default();
-        let run = self.dispatcher.scheduler().begin_unscheduled(key.clone(), causes);
-        let reads = Reads::new(run, &self.dispatcher.attachment);
+        let reads = self.dispatcher.begin_unscheduled(key.clone(), owner, causes);
         self.last_reads.insert(key, reads.clone());
         reads
     }
@@ -64,12 +74,9 @@ impl<K: Watchable> TestTracker<K> {
         // Tokio's budget would hold back the events of a source that is one of its channels.
         unconstrained(poll_fn(|cx| Poll::Ready(self.take_updates(cx)))).now_or_never().transpose()?;
         let mut triggered: BTreeSet<String> = BTreeSet::new();
-        while let Some(work) = self.dispatcher.scheduler().take() {
-            if self.dispatcher.load(&work.key).is_some() {
-                self.dispatcher.scheduler().pass_over(&work.key);
-                triggered.insert(work.key.to_string());
-                self.causes.entry(work.key).or_default().merge(work.causes);
-            }
+        while let Some((key, causes)) = self.dispatcher.take_unscheduled() {
+            triggered.insert(key.to_string());
+            self.causes.entry(key).or_default().merge(causes);
         }
         Ok(Vec::from_iter(triggered))
     }
@@ -78,7 +85,7 @@ impl<K: Watchable> TestTracker<K> {
     /// [`Reads::causes`] are the same.
     #[must_use]
     pub fn causes(&self, owner: &K) -> Causes {
-        Causes(self.causes.get(&key_of(owner).unwrap_or_default().into()).cloned().unwrap_or_default())
+        self.causes.get(&key_of(owner).unwrap_or_default().into()).cloned().unwrap_or_default()
     }
 
     /// As [`ControllerHandle::graph`](crate::ControllerHandle::graph), with all that has been read so far.
@@ -87,26 +94,21 @@ impl<K: Watchable> TestTracker<K> {
         for reads in self.last_reads.values() {
             self.dispatcher.put_in_graph(reads);
         }
-        self.dispatcher.handle.graph()
+        self.handle.graph()
     }
 
     /// As [`ControllerHandle::edges`](crate::ControllerHandle::edges), with all that has been read so far.
     pub fn edges(&mut self) -> usize {
-        self.dispatcher.count_edges()
+        self.dispatcher.publish(usize::MAX);
+        self.handle.edges()
     }
 
     fn take_updates(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
-        while self.dispatcher.take_updates(cx)? {}
-        for object in self.dispatcher.wakeups.deleted.drain(..) {
-            self.causes.remove(&object);
-            self.last_reads.remove(&object);
-        }
+        let mut forget = |object: &ObjectKey| {
+            self.causes.remove(object);
+            self.last_reads.remove(object);
+        };
+        while self.dispatcher.take_updates(cx, Duration::ZERO, &mut forget)? {}
         Ok(())
-    }
-}
-
-impl<K: Watchable> fmt::Debug for TestTracker<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TestTracker").field(&self.dispatcher.owners).finish()
     }
 }

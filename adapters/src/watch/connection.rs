@@ -20,7 +20,7 @@ const SILENCE_JITTER_MILLIS: u64 = 20_000;
 pub(super) const TIME_TO_OPEN: Duration = Duration::from_secs(10);
 
 /// A watch that is accepted may still end at once, with a 410 or with no word. One that lasts this long works.
-pub(super) const PROOF: Duration = Duration::from_millis(500);
+pub(super) const MIN_HEALTHY_LIFETIME: Duration = Duration::from_millis(500);
 
 pub(super) enum Connection {
     /// No watch request is under way.

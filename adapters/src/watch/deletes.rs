@@ -4,7 +4,7 @@
 //! earlier, and drops what it has passed on already.
 
 use super::wire::Unfinished;
-use kube_lockfree_core::ledger::{Incoming, ObjectKey};
+use kube_lockfree_core::{ObjectKey, ledger::Incoming};
 use kube_runtime::watcher::Event;
 use std::{
     collections::HashSet,

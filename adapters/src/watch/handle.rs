@@ -1,14 +1,12 @@
 //! The handle to a set of supervised watches.
 
 use super::{
-    coverage::Coverage,
-    info::{WatchId, WatchInfo},
+    info::WatchInfo,
     options::Options,
     server::{Events, Server},
 };
 use crate::{
-    error::Error,
-    object::{Watchable, scope_of},
+    object::{Objects, Watchable, scope_of},
     observe::{Counters, Stats},
 };
 use k8s_openapi::api::core::v1::Namespace;
@@ -17,9 +15,10 @@ use kube::{
     core::{PartialObjectMeta, Selector},
 };
 use kube_lockfree_core::{
-    MapSnapshot,
-    ledger::ObjectKey,
+    Error, ErrorKind, Health, MapSnapshot, ObjectKey, Query, SnapshotMap, WatchId,
+    coverage::{Extent, WatchChange},
     source::{self, Receiver, Sender},
+    table::Metadata,
 };
 use kube_runtime::watcher::Config;
 use std::sync::{Arc, OnceLock};
@@ -27,7 +26,9 @@ use std::sync::{Arc, OnceLock};
 /// What a supervisor writes and its handles read.
 pub(crate) struct Status<K: Watchable> {
     pub(crate) name: Arc<str>,
-    pub(crate) coverage: Coverage<K>,
+    /// Its coverage is that of the watches. For storeless ones it has no rows.
+    pub(crate) objects: Arc<Objects<K>>,
+    pub(crate) watches: SnapshotMap<WatchId, Arc<WatchInfo<K>>>,
     pub(crate) counters: Counters,
     pub(super) options: Options,
     pub(crate) fetching: OnceLock<Box<dyn Fetching>>,
@@ -38,16 +39,44 @@ pub(crate) trait Fetching: Send + Sync {
     /// A watch of this namespace, or for `None` of all, has listed again.
     fn on_relist(&self, namespace: Option<&str>);
     fn errors(&self) -> MapSnapshot<ObjectKey, Error>;
-    /// Its own figures. The others are left at their defaults.
-    fn stats(&self) -> Stats;
+    /// How many objects it holds whole.
+    fn held(&self) -> usize;
 }
 
 impl<K: Watchable> Status<K> {
+    /// That of the watches, with the objects that cannot be shown or fetched.
+    pub(crate) fn health(&self) -> Health {
+        let of_fetches = self.fetching.get().map(|fetching| fetching.errors()).unwrap_or_default();
+        self.objects.snapshot().health().with_errors_of_objects(of_fetches.values())
+    }
+
     pub(crate) fn stats(&self) -> Stats {
-        let (watches, stale_since) = (self.coverage.watches().len(), self.coverage.stale_since());
-        let Stats { held, fetches, undecodable, .. } =
-            self.fetching.get().map(|it| it.stats()).unwrap_or_default();
-        Stats { watches, stale_since, held, fetches, undecodable, ..self.counters.stats() }
+        let (state, fetching) = (self.objects.snapshot(), self.fetching.get());
+        let of_fetches = fetching.map(|fetching| fetching.errors()).unwrap_or_default();
+        let undecodable = of_fetches.values().filter(|error| error.kind() == ErrorKind::Undecodable);
+        Stats {
+            objects: state.len(),
+            held: fetching.map(|fetching| fetching.held()),
+            undecodable: state.errors().len() + undecodable.count(),
+            watches: self.watches.len(),
+            subscriber_lag: self.objects.max_lag(),
+            stale_since: state.coverage().stale_since(),
+            ..self.counters.stats()
+        }
+    }
+
+    /// The watches that may bring objects of `namespace`.
+    pub(crate) fn covering(&self, namespace: &str) -> Vec<(WatchId, Arc<WatchInfo<K>>)> {
+        let with_info = |id: WatchId| Some((id, self.watches.get(&id)?));
+        self.objects.read(|state| state.coverage().covering(namespace).filter_map(with_info).collect())
+    }
+
+    /// From now on, readiness and the reads that the watch covers wait for its list.
+    pub(super) fn add(&self, info: &Arc<WatchInfo<K>>) -> WatchId {
+        let id = WatchId::unique();
+        self.watches.insert(id, Arc::clone(info));
+        self.objects.change_watch(id, WatchChange::Added(Arc::clone(&info.name), Arc::clone(&info.extent)));
+        id
     }
 
     /// Logs and counts an object that has no name or does not deserialize.
@@ -79,8 +108,14 @@ impl<K: Watchable, C> Watches<K, C> {
     pub(crate) fn new(name: &str, options: Options) -> (Self, Receiver<Command<K, C>>) {
         let (commands, inbox) = source::channel(name, usize::MAX);
         let name: Arc<str> = name.into();
-        let (counters, fetching) = Default::default();
-        let status = Status { coverage: Coverage::new(&name), name, counters, options, fetching };
+        let status = Status {
+            objects: Arc::new(Objects::mirror(&name, Query::<K>::FACTS_OF, options.lag_limit)),
+            name,
+            watches: SnapshotMap::new(),
+            counters: Counters::default(),
+            options,
+            fetching: OnceLock::new(),
+        };
         (Self { status: Arc::new(status), commands }, inbox)
     }
 
@@ -92,20 +127,24 @@ impl<K: Watchable, C> Watches<K, C> {
     pub(crate) fn follow(&self, selector: &Selector, server: Server<K>) {
         let api: Api<NamespaceMeta> = Api::all(server.client.clone());
         let namespaces = WatchInfo::of(Server::new(api, Config::default().labels_from(selector), &()));
-        let info = WatchInfo::new(Arc::clone(&namespaces.name), namespaces.scope.clone(), None);
-        let info = Arc::new(WatchInfo { is_follower: true, ..info });
-        let id = self.status.coverage.add(Arc::clone(&info));
+        let extent = Extent { is_follower: true, ..server.extent() };
+        let info =
+            Arc::new(WatchInfo::new(Arc::clone(&namespaces.name), namespaces.scope.clone(), extent, None));
+        let id = self.status.add(&info);
         self.commands.send(Command::Follow(id, info, Box::new((namespaces, server)))).ok();
     }
 
     pub(crate) fn add_stream(&self, events: Events<K>, dyntype: &K::DynamicType) {
-        self.start(WatchInfo::new(Arc::clone(&self.status.name), scope_of::<K>(dyntype), None), Some(events));
+        self.start(
+            WatchInfo::new(Arc::clone(&self.status.name), scope_of::<K>(dyntype), Extent::default(), None),
+            Some(events),
+        );
     }
 
     fn start(&self, info: WatchInfo<K>, stream: Option<Events<K>>) -> WatchId {
         let info = Arc::new(info);
         // Here and not in the supervisor, so that a `ready` that follows waits for this watch.
-        let id = self.status.coverage.add(Arc::clone(&info));
+        let id = self.status.add(&info);
         self.commands.send(Command::Add(id, info, stream)).ok();
         id
     }

@@ -1,26 +1,23 @@
 //! Makes the signals of each watch that a supervisor is given.
 
 use super::{
-    info::{WatchId, WatchInfo},
+    info::WatchInfo,
     options::Options,
     own::OwnWatch,
     rewind::RewindCheck,
     server::Events,
     signal::{Signals, Step, signals},
-    standing::Standing,
     stream::CallersStream,
+    timer::now,
 };
-use crate::{
-    error::{Error, ErrorKind},
-    object::Watchable,
-};
+use crate::object::Watchable;
 use futures::stream::{BoxStream, SelectAll};
+use kube_lockfree_core::{Error, ErrorKind, WatchId, coverage::Standing};
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
     task::Poll,
 };
-use tokio::time::Instant;
 
 pub(super) struct Launcher<K: Watchable> {
     options: Options,
@@ -41,7 +38,8 @@ impl<K: Watchable> Launcher<K> {
         info: &Arc<WatchInfo<K>>,
         stream: Option<Events<K>>,
     ) -> Signals<K> {
-        let mut standing = Standing::new(Arc::clone(&info.name), self.options);
+        let Options { staleness_limit, is_optional, .. } = self.options;
+        let mut standing = Standing::new(Arc::clone(&info.name), staleness_limit, is_optional, now);
         if let Some(mut stream) = stream.map(CallersStream::new) {
             return signals(standing, move |standing, cx| stream.drive(standing, cx));
         }
@@ -52,7 +50,7 @@ impl<K: Watchable> Launcher<K> {
                 return signals(standing, move |standing, cx| watch.drive(standing, cx));
             }
             let message = format!("its Api is for another resource: {:?}", server.url);
-            standing.fail(Error::new(ErrorKind::WrongKind, &info.name, message), Instant::now());
+            standing.fail(Error::new(ErrorKind::WrongKind, &info.name, message), now());
         }
         signals(standing, |_, _| Poll::<Step<K>>::Pending)
     }

@@ -5,18 +5,19 @@
 
 use super::{
     handle::{NamespaceMeta, Status},
-    info::{WatchId, WatchInfo},
+    info::WatchInfo,
     launch::Launcher,
     options::Options,
     server::Server,
-    signal::{Followed, Signal, Signals},
+    signal::{Signal, Signals},
 };
-use crate::{
-    error::{Error, ErrorKind},
-    object::{Arrival, Watchable},
-};
+use crate::object::{Arrival, Watchable};
 use futures::{StreamExt, stream};
-use kube_lockfree_core::ledger::{Incoming, Record};
+use kube_lockfree_core::{
+    Error, ErrorKind, WatchId,
+    coverage::{Report, WatchChange},
+    ledger::{Incoming, Record},
+};
 use std::{
     collections::{HashMap, HashSet, VecDeque},
     mem,
@@ -48,9 +49,14 @@ pub(super) fn follow<K: Watchable>(
     let mut launcher = Launcher::new(Options { is_optional: false, ..status.options });
     let namespaces = Arc::new(namespaces);
     let mut signals = launcher.launch(id, &namespaces, None);
-    let (watches, listed, tasks) = Default::default();
-    let mut follower =
-        Follower { status: Arc::clone(status), info: Arc::clone(info), template, watches, listed, tasks };
+    let mut follower = Follower {
+        status: Arc::clone(status),
+        info: Arc::clone(info),
+        template,
+        watches: HashMap::new(),
+        listed: HashSet::new(),
+        tasks: VecDeque::new(),
+    };
     let next = move |cx: &mut Context<'_>| {
         while let Poll::Ready(Some(())) = launcher.answers.poll_next_unpin(cx) {}
         if follower.info.must_relist.take(cx) {
@@ -64,7 +70,7 @@ pub(super) fn follow<K: Watchable>(
                 Some(Signal::Record(Ok(record))) => follower.plan(record),
                 Some(Signal::Record(Err(error))) => return Poll::Ready(Some(Signal::Record(Err(error)))),
                 Some(Signal::Report(report)) => return Poll::Ready(Some(Signal::Report(report))),
-                Some(Signal::Followed(_)) | None => return Poll::Ready(None),
+                Some(Signal::Added(..) | Signal::Removed(_)) | None => return Poll::Ready(None),
             }
         }
     };
@@ -89,7 +95,7 @@ impl<K: Watchable> Follower<K> {
 
     fn work(&mut self) -> Option<Signal<K>> {
         loop {
-            let followed = match self.tasks.pop_front()? {
+            return Some(match self.tasks.pop_front()? {
                 Task::Add(name) if self.watches.contains_key(&name) => continue,
                 // It goes into a URL.
                 Task::Add(name) if !name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-') => {
@@ -102,17 +108,16 @@ impl<K: Watchable> Follower<K> {
                 }
                 Task::Add(name) => {
                     let info = Arc::new(WatchInfo::of(self.template.within(&name)));
-                    let id = self.status.coverage.add(Arc::clone(&info));
+                    let id = self.status.add(&info);
                     self.watches.insert(name, id);
-                    Followed::Added(id, info)
+                    Signal::Added(id, info)
                 }
                 Task::Remove(name) => match self.watches.remove(&name) {
-                    Some(id) => Followed::Removed(id),
+                    Some(id) => Signal::Removed(id),
                     None => continue,
                 },
-                Task::EndList => Followed::Listed,
-            };
-            return Some(Signal::Followed(followed));
+                Task::EndList => Signal::Report(Report::Changed(WatchChange::Listed)),
+            });
         }
     }
 }

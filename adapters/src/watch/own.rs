@@ -12,23 +12,26 @@
 //! A failing watch recovers only while its request is open: at its first event, or once it has lasted.
 
 use super::{
-    connection::{Connection, Open, PROOF, TIME_TO_OPEN},
+    connection::{Connection, MIN_HEALTHY_LIFETIME, Open, TIME_TO_OPEN},
     deletes::TrailingDeletes,
-    info::{WatchId, WatchInfo},
+    info::WatchInfo,
     rewind::RewindCheck,
     server::{Events, Server},
     signal::Step,
-    standing::{Report, Standing},
     stream::loses_events,
     timer::Timer,
-    wire::{PATIENCE, Traffic},
+    wire::Traffic,
 };
 use crate::{
-    error::{Error, ErrorKind},
+    error,
     object::{Arrival, Decoder, Raw, Watchable, record_of},
 };
 use futures::{StreamExt, channel::mpsc};
-use kube_lockfree_core::ledger::{Incoming, ObjectKey};
+use kube_lockfree_core::{
+    Error, ErrorKind, ObjectKey, WatchId,
+    coverage::{PATIENCE, Report, Standing},
+    ledger::Incoming,
+};
 use kube_runtime::watcher::{self, Event, InitialListStrategy};
 use std::{
     collections::HashSet,
@@ -70,6 +73,7 @@ pub(super) struct OwnWatch<K: Watchable> {
     /// How long requests that a relist cut short had waited to be accepted, since one last was.
     waited_to_open: Duration,
     deadline: Timer,
+    pause: Timer,
     rewind_check: Option<Arc<RewindCheck<K>>>,
     relist_period: Option<Duration>,
     relist: Timer,
@@ -82,7 +86,9 @@ impl<K: Watchable> OwnWatch<K> {
         relist_period: Option<Duration>,
         rewind_check: Option<Arc<RewindCheck<K>>>,
     ) -> Self {
-        rewind_check.iter().for_each(|check| check.join(id, info));
+        if let Some(check) = &rewind_check {
+            check.join(id, info);
+        }
         Self {
             id,
             info: Arc::clone(info),
@@ -93,6 +99,7 @@ impl<K: Watchable> OwnWatch<K> {
             current_at: Instant::now(),
             waited_to_open: Duration::ZERO,
             deadline: Timer::default(),
+            pause: Timer::default(),
             rewind_check,
             relist_period,
             relist: Timer::default(),
@@ -102,7 +109,7 @@ impl<K: Watchable> OwnWatch<K> {
 
     pub(super) fn drive(&mut self, standing: &mut Standing, cx: &mut Context<'_>) -> Poll<Step<K>> {
         if self.info.rewound.take(cx) {
-            standing.rewind(self.current_at);
+            standing.rewind(self.current_at.into_std());
             self.run = None;
             return Poll::Ready(Step::Again);
         }
@@ -114,9 +121,9 @@ impl<K: Watchable> OwnWatch<K> {
             self.run = None;
         }
         if standing.is_absent() && self.run.is_none() && self.info.must_relist.take(cx) {
-            standing.end_pause();
+            standing.pause_for(Duration::ZERO);
         }
-        if standing.is_pausing(cx) {
+        if self.pause.is_before(standing.paused_until(), cx) {
             return Poll::Pending;
         }
         let run = self.run.get_or_insert_with(|| {
@@ -136,7 +143,7 @@ impl<K: Watchable> OwnWatch<K> {
             Poll::Ready(Some(Err(error))) => {
                 // kube lists again after this one.
                 run.is_listed &= !matches!(error, watcher::Error::NoResourceVersion);
-                self.on_error(Error::from_watcher(&standing.name, &error), standing);
+                self.on_error(error::from_watcher(&standing.name, &error), standing);
             }
             Poll::Ready(None) => return Poll::Ready(Step::End),
             Poll::Pending => {
@@ -193,11 +200,14 @@ impl<K: Watchable> OwnWatch<K> {
         if !run.deletes.admit(&event) {
             return Step::Again;
         }
-        standing.on_event(&event);
+        let record = record_of(event, &standing.name, |raw| Arrival::Raw(raw, Arc::clone(&self.decoder)));
+        if let Ok(record) = &record {
+            standing.on_record(record);
+        }
         if run.is_listed && matches!(run.connection, Connection::Open(_)) {
             standing.recover();
         }
-        Step::Record(record_of(event, &standing.name, |raw| Arrival::Raw(raw, Arc::clone(&self.decoder))))
+        Step::Record(record)
     }
 
     fn on_traffic(&mut self, traffic: Traffic, standing: &mut Standing) {
@@ -214,7 +224,9 @@ impl<K: Watchable> OwnWatch<K> {
             }
             Traffic::Opened(hang_up) => {
                 self.waited_to_open = Duration::ZERO;
-                self.rewind_check.iter().for_each(|check| check.ask_through(self.id));
+                if let Some(check) = &self.rewind_check {
+                    check.ask_through(self.id);
+                }
                 (run.connection, self.heard_at) = (Connection::Open(Open::new(hang_up)), Instant::now());
                 standing.reports.push_back(Report::Contact);
             }
@@ -226,7 +238,9 @@ impl<K: Watchable> OwnWatch<K> {
             Traffic::Heard => standing.on_list_bytes(),
             Traffic::Page(objects, version) => {
                 run.page = objects.into_iter();
-                self.rewind_check.iter().for_each(|check| check.saw(version.clone()));
+                if let Some(check) = &self.rewind_check {
+                    check.saw(version.clone());
+                }
             }
             Traffic::Closed(cause) => self.on_close(cause, standing),
         }
@@ -240,7 +254,7 @@ impl<K: Watchable> OwnWatch<K> {
         let reason = match cause {
             Some(cause) => format!("the connection broke: {cause}"),
             None if !run.is_listed => "the server closed the watch before its list was complete".into(),
-            None if lifetime < PROOF => "the server closed the watch at once".into(),
+            None if lifetime < MIN_HEALTHY_LIFETIME => "the server closed the watch at once".into(),
             None => {
                 self.close();
                 return standing.pause_for(LEAST_SPACING.saturating_sub(lifetime));
@@ -264,7 +278,7 @@ impl<K: Watchable> OwnWatch<K> {
             self.current_at = Instant::now();
         } else {
             self.close();
-            standing.fail(error, self.current_at);
+            standing.fail(error, self.current_at.into_std());
         }
         if is_listing && self.server.config.initial_list_strategy == InitialListStrategy::StreamingList {
             self.uses_streaming_list = !self.uses_streaming_list;
@@ -289,7 +303,7 @@ impl<K: Watchable> OwnWatch<K> {
         if let Some(run) = &mut self.run
             && let Connection::Open(open) = mem::replace(&mut run.connection, Connection::Closed)
             && run.is_listed
-            && open.since.elapsed() >= PROOF
+            && open.since.elapsed() >= MIN_HEALTHY_LIFETIME
         {
             self.current_at = Instant::now();
         }
@@ -317,11 +331,11 @@ impl<K: Watchable> OwnWatch<K> {
                     return false;
                 }
                 let reason = format!("the server has not opened the watch within {TIME_TO_OPEN:?}");
-                standing.fail(unavailable(&standing.name, reason), self.current_at);
+                standing.fail(unavailable(&standing.name, reason), self.current_at.into_std());
             }
             Connection::Closed | Connection::Opening { .. } => return has_reached(None),
             Connection::Open(open) if run.is_listed && standing.is_failing() => {
-                if !has_reached(Some(open.since + PROOF)) {
+                if !has_reached(Some(open.since + MIN_HEALTHY_LIFETIME)) {
                     return false;
                 }
                 standing.recover();
@@ -342,10 +356,12 @@ impl<K: Watchable> OwnWatch<K> {
 
 impl<K: Watchable> Drop for OwnWatch<K> {
     fn drop(&mut self) {
-        self.rewind_check.iter().for_each(|check| check.leave(self.id));
+        if let Some(check) = &self.rewind_check {
+            check.leave(self.id);
+        }
     }
 }
 
-fn unavailable(origin: &Arc<str>, reason: impl Into<Arc<str>>) -> Error {
+fn unavailable(origin: &Arc<str>, reason: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, origin, reason)
 }

@@ -8,10 +8,11 @@ use kube::{
 use kube_lockfree_core::ledger::Incoming;
 use kube_runtime::watcher::Event;
 use serde::Deserialize;
-use std::{borrow::Cow, fmt, marker::PhantomData};
+use std::{borrow::Cow, marker::PhantomData};
 
 /// A raw `K`, with the one field of its metadata that a watcher reads.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, derive_more::Debug, Deserialize)]
+#[debug("RawResource")]
 #[serde(from = "Raw", bound = "")]
 pub(super) struct RawResource<K> {
     raw: Raw,
@@ -75,11 +76,5 @@ impl<K: Resource> Resource for RawResource<K> {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.meta
-    }
-}
-
-impl<K> fmt::Debug for RawResource<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RawResource").finish_non_exhaustive()
     }
 }

@@ -6,10 +6,7 @@
 //! All of a supervisor's watches of one kind share a check. It asks with the rights and selectors of the watch
 //! that opened last, and after a failure with those of the next. If it finds a rewind, they all list again.
 
-use super::{
-    info::{WatchId, WatchInfo},
-    timer::Timer,
-};
+use super::{info::WatchInfo, timer::Timer};
 use crate::object::Watchable;
 use futures::{
     FutureExt, StreamExt,
@@ -17,7 +14,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use kube_lockfree_core::{
-    ResourceVersion,
+    ResourceVersion, WatchId,
     ledger::{Incoming, raise},
 };
 use std::{
@@ -56,10 +53,18 @@ struct State<K: Watchable> {
 impl<K: Watchable> RewindCheck<K> {
     /// The stream makes the requests, and yields at each answer. It ends when the check is dropped.
     pub(super) fn new(period: Duration) -> (Arc<Self>, BoxStream<'static, ()>) {
-        let (watches, asker, namespace, newest, answered_at, next_at, timer, request) = Default::default();
-        let driver = Waker::noop().clone();
-        let state =
-            State { period, watches, asker, namespace, newest, answered_at, next_at, timer, request, driver };
+        let state = State {
+            period,
+            watches: BTreeMap::new(),
+            asker: None,
+            namespace: None,
+            newest: None,
+            answered_at: None,
+            next_at: None,
+            timer: Timer::default(),
+            request: None,
+            driver: Waker::noop().clone(),
+        };
         let check = Arc::new(Self(Mutex::new(state)));
         let driven = Arc::downgrade(&check);
         let answers = stream::poll_fn(move |cx| {

@@ -2,7 +2,7 @@
 
 use super::{
     resource::{RawResource, into_raw},
-    wire::{self, PATIENCE, Traffic, Unfinished},
+    wire::{self, Traffic, Unfinished},
 };
 use crate::object::{Raw, Watchable, scope_of};
 use futures::{StreamExt, TryStreamExt, channel::mpsc, stream::BoxStream};
@@ -12,8 +12,9 @@ use kube::{
     core::{ApiResource, DynamicObject, ObjectList, Request},
 };
 use kube_lockfree_core::{
-    ObjectKey, ResourceVersion, Scope,
-    ledger::{Incoming, KeyRef},
+    KeyRef, ObjectKey, ResourceVersion, Scope,
+    coverage::{Extent, PATIENCE},
+    ledger::Incoming,
 };
 use kube_runtime::watcher::{self, Event, InitialListStrategy};
 use std::collections::HashMap;
@@ -31,10 +32,15 @@ pub(crate) struct Server<K: Watchable> {
 }
 
 impl<K: Watchable> Server<K> {
-    /// `api` may be for another form of `K`, as only its client and URL are kept.
-    pub(crate) fn new(api: Api<impl Resource>, config: watcher::Config, dyntype: &K::DynamicType) -> Self {
+    pub(crate) fn new(api: Api<K>, config: watcher::Config, dyntype: &K::DynamicType) -> Self {
         let (url, url_namespace) = (api.resource_url().into(), api.namespace().map(Into::into));
         Self { client: api.into_client(), url, url_namespace, config, dyntype: dyntype.clone() }
+    }
+
+    /// The same watch, for another form of the kind.
+    pub(crate) fn into_form<Other: Watchable<DynamicType = K::DynamicType>>(self) -> Server<Other> {
+        let Self { client, url, url_namespace, config, dyntype } = self;
+        Server { client, url, url_namespace, config, dyntype }
     }
 
     /// The same watch in one namespace.
@@ -59,7 +65,7 @@ impl<K: Watchable> Server<K> {
     }
 
     /// The one namespace that the URL or the field selector confines the watch to.
-    pub(super) fn namespace(&self) -> Option<&str> {
+    fn namespace(&self) -> Option<&str> {
         let selected = || {
             self.requirements("metadata.namespace")
                 .find_map(|it| it.strip_prefix("==").or(it.strip_prefix('=')))
@@ -67,9 +73,20 @@ impl<K: Watchable> Server<K> {
         self.url_namespace.as_deref().or_else(selected).filter(|namespace| !namespace.is_empty())
     }
 
-    /// The namespaces that the field selector leaves out.
-    pub(super) fn excluded_namespaces(&self) -> impl Iterator<Item = &str> {
-        self.requirements("metadata.namespace").filter_map(|requirement| requirement.strip_prefix("!="))
+    pub(super) fn extent(&self) -> Extent {
+        let excluded =
+            self.requirements("metadata.namespace").filter_map(|requirement| requirement.strip_prefix("!="));
+        // A requirement on the namespace is no part of the selector, as the extent says that by itself.
+        let fields = self.config.field_selector.iter().flat_map(|fields| fields.split(','));
+        let fields = fields.filter(|requirement| !requirement.starts_with("metadata.namespace"));
+        let [labels, fields] =
+            [self.config.label_selector.clone().unwrap_or_default(), Vec::from_iter(fields).join(",")];
+        Extent {
+            namespace: self.namespace().map(Into::into),
+            excluded_namespaces: excluded.map(Into::into).collect(),
+            selector: Some(if fields.is_empty() { labels } else { format!("{labels};{fields}") }),
+            is_follower: false,
+        }
     }
 
     /// What follows `field` in each requirement of the field selector.

@@ -1,18 +1,16 @@
 //! One watch as its supervisor sees it.
 
-use super::{
-    info::{WatchId, WatchInfo},
-    standing::{Report, Standing},
-};
-use crate::{
-    error::Error,
-    object::{Arrival, Watchable},
-};
+use super::{info::WatchInfo, timer::Timer};
+use crate::object::{Arrival, Watchable};
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use kube_lockfree_core::ledger::Record;
+use kube_lockfree_core::{
+    Error, WatchId,
+    coverage::{Report, Standing},
+    ledger::Record,
+};
 use std::{
     sync::Arc,
     task::{Context, Poll},
@@ -22,14 +20,10 @@ pub(crate) enum Signal<K: Watchable> {
     /// An error for an object that has no name.
     Record(Result<Record<Arrival<K>>, Error>),
     Report(Report),
-    Followed(Followed<K>),
-}
-
-/// What a follower of namespaces has done.
-pub(crate) enum Followed<K: Watchable> {
+    /// A follower of namespaces has added a watch.
     Added(WatchId, Arc<WatchInfo<K>>),
+    /// It has no more use for one.
     Removed(WatchId),
-    Listed,
 }
 
 impl<K: Watchable> Signal<K> {
@@ -40,7 +34,7 @@ impl<K: Watchable> Signal<K> {
             Self::Record(Ok(Record::InitApply(object) | Record::Apply(object) | Record::Delete(object))) => {
                 FOR_ANY + object.size()
             }
-            Self::Followed(_) => 32 * FOR_ANY,
+            Self::Added(..) | Self::Removed(_) => 32 * FOR_ANY,
             _ => FOR_ANY,
         }
     }
@@ -61,6 +55,7 @@ pub(super) fn signals<K: Watchable>(
     mut standing: Standing,
     mut drive: impl FnMut(&mut Standing, &mut Context<'_>) -> Poll<Step<K>> + Send + 'static,
 ) -> Signals<K> {
+    let mut timer = Timer::default();
     let next = move |cx: &mut Context<'_>| {
         loop {
             if let Some(report) = standing.reports.pop_front() {
@@ -69,8 +64,11 @@ pub(super) fn signals<K: Watchable>(
             match drive(&mut standing, cx) {
                 Poll::Ready(Step::Record(record)) => return Poll::Ready(Some(Signal::Record(record))),
                 Poll::Ready(Step::End) => return Poll::Ready(None),
-                Poll::Pending if !standing.lapses(cx) => return Poll::Pending,
-                Poll::Ready(Step::Again) | Poll::Pending => {}
+                Poll::Ready(Step::Again) => {}
+                Poll::Pending if timer.has_reached(standing.deadline().map(Into::into), cx) => {
+                    standing.time_out()
+                }
+                Poll::Pending => return Poll::Pending,
             }
         }
     };

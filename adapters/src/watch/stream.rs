@@ -1,17 +1,20 @@
 //! Drives a caller's stream. Its requests cannot be seen, so its health is inferred from its errors.
 
-use super::{server::Events, signal::Step, standing::Standing, timer::Timer};
+use super::{
+    server::Events,
+    signal::Step,
+    timer::{Timer, now},
+};
 use crate::{
-    error::{Error, ErrorKind},
+    error,
     object::{Arrival, Watchable, record_of},
 };
 use futures::StreamExt;
-use kube_runtime::watcher::Event;
+use kube_lockfree_core::{Error, ErrorKind, coverage::Standing, ledger::Record};
 use std::{
     task::{Context, Poll},
     time::Duration,
 };
-use tokio::time::Instant;
 
 /// kube does not report a resumed watch, so this long without another error counts as recovery.
 const QUIET_AFTER_RETRY: Duration = Duration::from_secs(3);
@@ -28,40 +31,44 @@ enum Phase {
 pub(super) struct CallersStream<K> {
     events: Events<K>,
     phase: Phase,
+    pause: Timer,
     quiet: Timer,
 }
 
 impl<K: Watchable> CallersStream<K> {
     pub(super) fn new(events: Events<K>) -> Self {
-        Self { events, phase: Phase::OutOfSync, quiet: Timer::default() }
+        Self { events, phase: Phase::OutOfSync, pause: Timer::default(), quiet: Timer::default() }
     }
 
     pub(super) fn drive(&mut self, standing: &mut Standing, cx: &mut Context<'_>) -> Poll<Step<K>> {
-        if standing.is_pausing(cx) {
+        if self.pause.is_before(standing.paused_until(), cx) {
             return Poll::Pending;
         }
         match self.events.poll_next_unpin(cx) {
             Poll::Ready(Some(Ok(event))) => {
-                if matches!(event, Event::Init) {
+                let record = record_of(event, &standing.name, Arrival::decoded);
+                if matches!(record, Ok(Record::Init)) {
                     self.phase = Phase::Listing;
                 }
-                if self.phase == Phase::Listing {
-                    standing.on_event(&event);
-                    if matches!(event, Event::InitDone) {
+                if self.phase == Phase::Listing
+                    && let Ok(record) = &record
+                {
+                    standing.on_record(record);
+                    if matches!(record, Record::InitDone) {
                         self.phase = Phase::InSync;
                     }
                 }
                 if self.phase == Phase::InSync {
                     standing.recover();
                 }
-                return Poll::Ready(Step::Record(record_of(event, &standing.name, Arrival::decoded)));
+                return Poll::Ready(Step::Record(record));
             }
             Poll::Ready(Some(Err(error))) => {
-                let error = Error::from_watcher(&standing.name, &error);
+                let error = error::from_watcher(&standing.name, &error);
                 if self.phase == Phase::Listing || loses_events(&error) {
                     self.phase = Phase::OutOfSync;
                 }
-                standing.fail(error, Instant::now());
+                standing.fail(error, now());
                 self.quiet.set(standing.back_off() + QUIET_AFTER_RETRY);
             }
             Poll::Ready(None) => return Poll::Ready(Step::End),

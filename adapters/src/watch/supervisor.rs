@@ -5,19 +5,16 @@
 
 use super::{
     handle::{Command, Status},
-    info::{WatchId, WatchInfo},
+    info::WatchInfo,
     launch::Launcher,
     namespaces::follow,
-    signal::{Followed, Signal, Signals},
-    standing::Report,
+    signal::{Signal, Signals},
     timer::Timer,
-    watch_set::Readers,
 };
 use crate::{
-    error::Error,
     object::{Arrival, Watchable},
-    observe::{CauseKind, Stats, export},
-    pace::{pause, within_budget},
+    observe::{Stats, export},
+    runtime::{Tokio, within_budget},
 };
 use futures::{
     StreamExt,
@@ -25,7 +22,10 @@ use futures::{
     stream::{self, AbortHandle, BoxStream, Fuse, SelectAll},
 };
 use kube_lockfree_core::{
+    Error, WatchId,
+    coverage::{Report, WatchChange},
     ledger::{Outcome, Record},
+    runtime::Runtime,
     source::Receiver,
 };
 use std::{collections::HashMap, mem, sync::Arc, time::Duration};
@@ -34,15 +34,7 @@ use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 const FLOOR_PERIOD: Duration = Duration::from_secs(120);
 
 /// The [weight](Signal::weight) of the signals that are handled between two pauses: a few milliseconds' work.
-const SLICE: usize = 256 << 10;
-
-/// What a consumer's own users must hear of, besides objects.
-#[derive(Clone)]
-pub(crate) enum Notice {
-    Failed(Error),
-    /// These readers' last reads would now go otherwise, whether or not any object has changed.
-    Outdated(Arc<[Readers]>, CauseKind),
-}
+const WEIGHT_BETWEEN_PAUSES: usize = 256 << 10;
 
 /// A ledger, and what is done with its differences. The async methods pause in the middle of large jobs.
 pub(crate) trait Consumer<K: Watchable>: Send {
@@ -52,6 +44,7 @@ pub(crate) trait Consumer<K: Watchable>: Send {
     const MERGES_COMMITS: bool;
 
     fn add_watch(&mut self, watch: WatchId, info: &WatchInfo<K>);
+    /// Also takes the watch out of the coverage, by the next commit.
     fn remove_watch(&mut self, watch: WatchId, info: &WatchInfo<K>) -> impl Future<Output = ()> + Send;
     /// Takes any record but the end of a list.
     fn record(&mut self, watch: WatchId, record: Record<Arrival<K>>) -> Outcome;
@@ -61,10 +54,10 @@ pub(crate) trait Consumer<K: Watchable>: Send {
     fn commit(&mut self) -> impl Future<Output = ()> + Send;
     /// There is nothing to do for now.
     fn rest(&mut self) {}
-    fn notify(&mut self, notice: Notice);
+    /// Passes an error on to its own users.
+    fn report(&mut self, error: Error);
     fn run(&mut self, command: Self::Command) -> impl Future<Output = ()> + Send;
-    /// Adds the sizes that only it knows.
-    fn stats(&self, counted: Stats) -> Stats;
+    fn stats(&self) -> Stats;
 }
 
 pub(crate) struct Supervisor<K: Watchable, C: Consumer<K>> {
@@ -76,8 +69,6 @@ pub(crate) struct Supervisor<K: Watchable, C: Consumer<K>> {
     /// `None` is the end of a caller's stream.
     signals: SelectAll<BoxStream<'static, (WatchId, Option<Signal<K>>)>>,
     pub(crate) has_a_stream_ended: bool,
-    /// As the consumer was last told.
-    is_absent: bool,
     export_ticks: BoxStream<'static, ()>,
     exported: Stats,
     floor_timer: Timer,
@@ -100,7 +91,6 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             launcher: Launcher::new(status.options),
             signals: SelectAll::new(),
             has_a_stream_ended: false,
-            is_absent: false,
             export_ticks: export::ticks(),
             exported: Stats::default(),
             floor_timer: Timer::default(),
@@ -139,8 +129,8 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
     }
 
     fn on_export_tick(&mut self) {
-        let stats = self.consumer.stats(self.status.stats());
-        self.export(stats, self.status.coverage.health().is_ready());
+        let stats = self.consumer.stats();
+        self.export(stats, self.status.health().is_ready());
     }
 
     async fn on_floor_timer(&mut self) {
@@ -169,7 +159,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
                 stop.abort();
                 self.consumer.remove_watch(id, &info).await;
                 self.consumer.commit().await;
-                self.wake(self.status.coverage.remove(id), CauseKind::Failure);
+                self.status.watches.remove(&id);
             }
             Command::ForConsumer(command) => self.consumer.run(command).await,
         }
@@ -188,15 +178,15 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
         while let Some((watch, signal)) = next.take() {
             weight += signal.as_ref().map_or(0, Signal::weight);
             self.on_signal(watch, signal).await;
-            if C::MERGES_COMMITS && weight < SLICE {
+            if C::MERGES_COMMITS && weight < WEIGHT_BETWEEN_PAUSES {
                 next = poll_immediate(self.signals.next()).await.flatten();
             }
         }
         self.consumer.commit().await;
         self.weight_since_pausing += weight;
-        if self.weight_since_pausing >= SLICE {
+        if self.weight_since_pausing >= WEIGHT_BETWEEN_PAUSES {
             self.weight_since_pausing = 0;
-            pause().await;
+            Tokio::pause().await;
         }
     }
 
@@ -209,7 +199,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
                 self.consumer.commit().await;
                 self.status.counters.count_list(is_first);
                 if is_first {
-                    self.wake(self.status.coverage.mark_working(watch), CauseKind::Recovery);
+                    self.status.objects.change_watch(watch, WatchChange::Working);
                 } else if let Some(fetching) = self.status.fetching.get() {
                     fetching.on_relist(info.namespace());
                 }
@@ -221,67 +211,39 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             Some(Signal::Record(Err(error))) => {
                 self.consumer.commit().await;
                 self.status.note_bad_object(&error);
-                self.consumer.notify(Notice::Failed(error));
+                self.consumer.report(error);
             }
             Some(Signal::Report(report)) => self.on_report(watch, report).await,
-            Some(Signal::Followed(Followed::Added(id, info))) => {
-                self.on_command(Command::Add(id, info, None)).await
-            }
-            Some(Signal::Followed(Followed::Removed(id))) => self.on_command(Command::Remove(id)).await,
-            Some(Signal::Followed(Followed::Listed)) => {
-                self.wake(self.status.coverage.mark_listed(watch), CauseKind::Recovery);
-            }
+            Some(Signal::Added(id, info)) => self.on_command(Command::Add(id, info, None)).await,
+            Some(Signal::Removed(id)) => self.on_command(Command::Remove(id)).await,
             None => self.has_a_stream_ended = true,
         }
     }
 
     async fn on_report(&mut self, watch: WatchId, report: Report) {
-        let Status { coverage, counters, .. } = &*self.status;
-        match report {
+        let change = match &report {
             Report::Failed(error, since) => {
                 self.consumer.record(watch, Record::Interrupted);
-                self.consumer.commit().await;
-                coverage.mark_failing(watch, error.clone(), since);
-                counters.count_error(&error);
-                self.consumer.notify(Notice::Failed(error));
+                WatchChange::Failing(error.clone(), *since)
             }
-            Report::Behind(error, since) => coverage.mark_failing(watch, error, since),
-            Report::Lapsed(error) => {
-                self.consumer.commit().await;
-                self.wake(coverage.mark_lapsed(watch, error), CauseKind::Failure);
-            }
-            Report::Recovered => {
-                self.consumer.commit().await;
-                self.wake(coverage.mark_working(watch), CauseKind::Recovery);
-            }
+            Report::Changed(change) => change.clone(),
             Report::Absent => {
                 let Some((info, _)) = self.running.get(&watch) else { return };
                 self.consumer.record(watch, Record::Init);
                 self.consumer.end_list(watch, info).await;
-                self.consumer.commit().await;
-                self.wake(coverage.mark_absent(watch), CauseKind::Recovery);
+                WatchChange::Absent
             }
-            Report::Present => {
-                coverage.mark_present(watch);
-                self.announce_absence();
+            Report::Contact => return self.status.counters.note_contact(),
+            Report::Rewound => {
+                self.consumer.record(watch, Record::Rewound);
+                return;
             }
-            Report::Contact => counters.note_contact(),
-            Report::Rewound => _ = self.consumer.record(watch, Record::Rewound),
-        }
-    }
-
-    fn wake(&mut self, readers: Vec<Readers>, kind: CauseKind) {
-        self.announce_absence();
-        if !readers.is_empty() {
-            self.consumer.notify(Notice::Outdated(readers.into(), kind));
-        }
-    }
-
-    fn announce_absence(&mut self) {
-        let is_absent = self.status.coverage.is_absent();
-        if mem::replace(&mut self.is_absent, is_absent) != is_absent {
-            let kind = if is_absent { CauseKind::Uninstalled } else { CauseKind::Installed };
-            self.consumer.notify(Notice::Outdated(Readers::ALL.into(), kind));
+        };
+        self.consumer.commit().await;
+        self.status.objects.change_watch(watch, change);
+        if let Report::Failed(error, _) = report {
+            self.status.counters.count_error(&error);
+            self.consumer.report(error);
         }
     }
 
@@ -294,7 +256,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
 impl<K: Watchable, C: Consumer<K>> Drop for Supervisor<K, C> {
     /// Gauges keep their last value, so that must not speak of a cache which is gone.
     fn drop(&mut self) {
-        let mut stats = self.consumer.stats(self.status.stats());
+        let mut stats = self.consumer.stats();
         (stats.watches, stats.held) = (0, stats.held.and(Some(0)));
         if !self.has_handles() {
             stats = Stats { objects: 0, undecodable: 0, subscriber_lag: 0, stale_since: None, ..stats };

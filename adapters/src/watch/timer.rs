@@ -9,6 +9,11 @@ use std::{
 };
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
+/// By Tokio's clock, which a test may have paused.
+pub(super) fn now() -> std::time::Instant {
+    Instant::now().into_std()
+}
+
 #[derive(Default)]
 pub(crate) struct Timer(Option<Pin<Box<Sleep>>>);
 
@@ -42,6 +47,11 @@ impl Timer {
             }
         }
         true
+    }
+
+    /// Whether `deadline` is set and still to come. If so, the task is woken then.
+    pub(super) fn is_before(&mut self, deadline: Option<std::time::Instant>, cx: &mut Context<'_>) -> bool {
+        !self.has_reached(deadline.map(Instant::from_std), cx) && deadline.is_some()
     }
 
     /// Never, while it is unset.

@@ -14,7 +14,7 @@ use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use kube::{Client, client::Body, core::ObjectList};
-use kube_lockfree_core::ResourceVersion;
+use kube_lockfree_core::{ResourceVersion, coverage::PATIENCE};
 use std::{
     convert::Infallible,
     mem,
@@ -30,9 +30,6 @@ use tokio::{
     time::{Instant, timeout},
 };
 use tower::BoxError;
-
-/// How long a request may go without a byte in answer. A server gives up on a list after 60 s.
-pub(super) const PATIENCE: Duration = Duration::from_secs(50);
 
 /// Bytes are reported no more often than this.
 const REPORT_PERIOD: Duration = Duration::from_secs(1);

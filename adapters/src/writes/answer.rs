@@ -1,11 +1,11 @@
 //! What a write's answer says of its effect. Both functions also give the name of the object.
 
 use super::target::Target;
-use crate::object::uid_term;
 use http::{Method, StatusCode};
 use kube_lockfree_core::{
     ResourceVersion,
     schedule::{Effect, State},
+    table::Term,
 };
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -48,12 +48,12 @@ pub(super) fn effect_of(
     let is_delete = target.method == Method::DELETE;
     if let ("Status", Some(Details::Deleted { uid })) = (kind.as_str(), details) {
         return (is_delete && !target.name().is_empty())
-            .then(|| (target.name().into(), Effect::Deleted(uid_term(&uid))));
+            .then(|| (target.name().into(), Effect::Deleted(Term::of(&uid))));
     }
     // A list has no name, and neither has the `Status` of an eviction or a binding. A `Scale` has its object's.
     let name = metadata.name.filter(|name| target.name().is_empty() || name == target.name())?;
     let state = State {
-        uid: uid_term(&metadata.uid.unwrap_or_default()),
+        uid: Term::of(metadata.uid.unwrap_or_default()),
         version: Some(ResourceVersion::new(&metadata.resource_version?)),
         has_finalizers: metadata.finalizers.is_some_and(|finalizers| !finalizers.is_empty()),
         is_terminating: metadata.deletion_timestamp.is_some(),

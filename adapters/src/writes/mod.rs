@@ -7,12 +7,12 @@ mod answer;
 mod precondition;
 mod target;
 
-use crate::{collection::caches_under, reads::Reads};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use kube::{Client, client::Body};
 use kube_lockfree_core::{
     ResourceVersion,
+    controller::Writer,
     schedule::{Before, Effect, Write},
 };
 use target::Target;
@@ -24,7 +24,7 @@ use target::Target;
 /// show the write. If the answer is lost, they wait until the caches agree with the server.
 ///
 /// Any other request passes through untouched, as does a write from outside a reconcile. A task that a reconcile
-/// spawns is outside it, unless it is given its [scope](Reads::scope).
+/// spawns is outside it, unless it is given its [scope](crate::Reads::scope).
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::ConfigMap;
@@ -44,7 +44,7 @@ pub fn track_writes(client: Client) -> Client {
 }
 
 async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<Body>> {
-    let Some((target, reads)) = Target::of(&request).and_then(|target| Some((target, Reads::current()?)))
+    let Some((target, writer)) = Target::of(&request).and_then(|target| Some((target, Writer::current()?)))
     else {
         return client.send(request).await;
     };
@@ -53,7 +53,7 @@ async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<B
     if target.is_dry_run(&request) {
         return client.send(request.map(Body::from)).await;
     }
-    let mut write = Unanswered::announce(reads, target, request.body().clone());
+    let mut write = Unanswered::announce(writer, target, request.body().clone());
     let (response, precondition) = write.send(&client, request).await?;
     let (head, body) = response.into_parts();
     if head.status.is_client_error() && head.status != StatusCode::REQUEST_TIMEOUT {
@@ -69,7 +69,7 @@ async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<B
 
 /// A write on its way. If it is dropped so, its answer is lost, and it may or may not have taken effect.
 struct Unanswered {
-    reads: Reads,
+    writer: Writer,
     target: Target,
     body: Bytes,
     before: Vec<Before>,
@@ -77,12 +77,10 @@ struct Unanswered {
 }
 
 impl Unanswered {
-    fn announce(reads: Reads, target: Target, body: Bytes) -> Self {
-        let inputs = reads.attachment.inputs.snapshot();
-        let caches = inputs.values().flat_map(|input| caches_under(input, target.resource));
-        let before = caches.map(|cache| cache.before(&target.key)).collect();
-        reads.run.writes.announce();
-        Self { reads, target, body, before, is_settled: false }
+    fn announce(writer: Writer, target: Target, body: Bytes) -> Self {
+        let before = writer.before(target.resource, &target.key);
+        writer.log().announce();
+        Self { writer, target, body, before, is_settled: false }
     }
 
     /// Also returns the version on which the write was conditional, if that matters.
@@ -92,7 +90,7 @@ impl Unanswered {
         request: Request<Bytes>,
     ) -> kube::Result<(Response<Body>, Option<ResourceVersion>)> {
         let mut precondition = None;
-        if self.reads.attachment.skips_own_writes && self.target.takes_a_precondition() {
+        if self.writer.skips_own_writes() && self.target.takes_a_precondition() {
             precondition = precondition::of(&request);
             if precondition.is_none()
                 && let Some(version) = self.expected_version()
@@ -110,7 +108,7 @@ impl Unanswered {
     /// The newest that a cache holds or that a write has had in its answer.
     fn expected_version(&self) -> Option<ResourceVersion> {
         let held = self.before.iter().filter_map(|before| before.held.as_ref()?.version.clone());
-        let written = self.reads.run.writes.last_version(self.target.resource, &self.target.key);
+        let written = self.writer.log().last_version(self.target.resource, &self.target.key);
         held.chain(written).reduce(|newest, version| if version > newest { version } else { newest })
     }
 
@@ -123,7 +121,7 @@ impl Unanswered {
     fn note(&mut self, name: &str, effect: Effect) {
         self.is_settled = true;
         let (resource, key) = (self.target.resource, self.target.with_name(name));
-        self.reads.run.writes.note(Write { resource, key, effect, before: self.before.drain(..).collect() });
+        self.writer.log().note(Write { resource, key, effect, before: self.before.drain(..).collect() });
     }
 }
 

@@ -6,9 +6,7 @@ use kube::{
     core::{ApiResource, DynamicObject, PartialObjectMeta, TypeMeta},
     runtime::watcher::{self, Config},
 };
-use kube_lockfree::{
-    Cache, ChangeFilter, ErrorKind, Health, Index, Query, strip_managed_fields, testing::TestTracker,
-};
+use kube_lockfree::{Cache, ChangeFilter, ErrorKind, Health, Index, Query, testing::TestTracker};
 use std::{
     io,
     sync::{Arc, Mutex},
@@ -105,13 +103,10 @@ async fn watches_come_and_go_and_a_forbidden_namespace_is_named_and_stops_nothin
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a control plane; run scripts/test"]
-async fn a_transform_strips_managed_fields_and_a_filter_passes_labels_and_deletes() -> Result<()> {
+async fn a_cache_strips_managed_fields_and_a_filter_passes_labels_and_deletes() -> Result<()> {
     let cluster = Cluster::start("").await?;
     let written = cluster.put("one/a x=1").await?;
-    let cache = Cache::builder()
-        .transform(strip_managed_fields)
-        .watch(cluster.maps("one"), Config::default())
-        .build();
+    let cache = Cache::builder().strip_apply_metadata().watch(cluster.maps("one"), Config::default()).build();
     cache.ready().await?;
     assert!(
         !written.managed_fields().is_empty() && cache.get("one", "a").unwrap().managed_fields().is_empty()

@@ -103,7 +103,7 @@ async fn on_demand(cluster: &Cluster) -> Result<()> {
         Running::start(cluster.cache("two", Config::default()).await?.controller(), move |_, reads| {
             let (cache, noted) = (read_from.clone(), Arc::clone(&noted));
             let reconcile = async move {
-                let outcome = reads.get_on_demand(&cache, "one", "input").await;
+                let outcome = reads.get(&cache, "one", "input").await;
                 *noted.lock().unwrap() =
                     Some(outcome.map(|it| it.as_deref().cloned()).map_err(|it| it.to_string()));
                 Ok(())

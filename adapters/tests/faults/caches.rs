@@ -2,6 +2,7 @@
 
 use crate::*;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::watcher::Event;
 use kube_lockfree::{Caches, OnDemandCache};
 use std::thread;
 use testbed::fake::{Answer, Connection, Verb};
@@ -65,7 +66,12 @@ async fn the_health_of_a_set_is_that_of_its_worst_cache_with_every_error() {
         )
     };
     let flaky = add("Flaky", |builder| builder);
-    let fragile = add("Fragile", |builder| builder.transform(|_| panic!("on purpose")));
+    let (events, stream) = futures::channel::mpsc::unbounded();
+    for event in [Event::Init, Event::InitDone] {
+        events.unbounded_send(Ok(event)).unwrap();
+    }
+    caches.configure(Cache::<ConfigMap>::builder().stream(stream)).unwrap();
+    let _fed_by_a_stream: Cache<ConfigMap> = caches.get();
     add("Optional", CacheBuilder::optional).answer(|_| Answer::Status(404));
     assert_eq!(health().await, ("healthy".into(), 0, true, true));
     assert_eq!(caches.health(), Health::Absent(vec!["Optional".into()]));
@@ -76,7 +82,7 @@ async fn the_health_of_a_set_is_that_of_its_worst_cache_with_every_error() {
     assert_eq!(health().await, ("stale".into(), 2, false, true));
     add("Forbidden", |builder| builder).answer(|_| Answer::Status(403));
     assert_eq!(health().await, ("starting".into(), 3, false, true));
-    fragile.put("ns/a", good(""));
+    drop(events);
     assert_eq!(health().await, ("stopped".into(), 1, false, false));
     assert_eq!(caches.ready().await.unwrap_err().kind(), ErrorKind::Stopped);
 }

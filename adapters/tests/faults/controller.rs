@@ -364,7 +364,7 @@ async fn what_a_requeue_or_a_cluster_scoped_owner_no_longer_reads_is_let_go() {
             Recorded::start(owners.controller().owns(&children).keep_graph(), move |_, reads| {
                 let (cache, name) = (cache.clone(), runs.fetch_add(1, SeqCst).to_string());
                 async move {
-                    reads.get_on_demand(&cache, "ns", &name).await?;
+                    reads.get(&cache, "ns", &name).await?;
                     if is_requeued && name != "20" {
                         Ok(Action::requeue(Duration::from_secs(1)))
                     } else {
@@ -503,14 +503,12 @@ async fn dropping_a_controller_cancels_its_reconciles_and_the_next_begins_with_e
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_controller_that_stops_on_a_panicking_mapper_fails_the_sets_health_until_it_starts_again() {
-    let (server, caches) = set_of(&["ns/a"]).await;
-    let maps = caches.get::<ConfigMap>();
-    let builder =
-        maps.controller().watches(&maps, |_| -> Option<ObjectRef<ConfigMap>> { resume_unwind(Box::new(())) });
-    let mut controller = Recorded::start(builder, async |_, _| pending().await);
+async fn a_controller_that_stops_with_an_input_fails_the_sets_health_until_it_starts_again() {
+    let ((_server, caches), (events, stream)) = (set_of(&["ns/a"]).await, mpsc::unbounded());
+    let (maps, outside) = (caches.get::<ConfigMap>(), Cache::<ConfigMap>::builder().stream(stream).build());
+    let mut controller = Recorded::start(maps.controller().owns(&outside), async |_, _| pending().await);
     pass(1).await;
-    server.put("ns/b", good(""));
+    drop(events);
     assert_eq!((&mut controller.task).await.unwrap().unwrap_err().kind(), ErrorKind::Stopped);
     assert!(!caches.health().is_live());
     let _unrelated = Recorded::start(maps.controller().name("other"), async |_, _| DONE);

@@ -1,7 +1,7 @@
 //! Derived collections whose inputs are refused, or hold bad objects.
 
 use crate::*;
-use kube_lockfree::{Derived, Error, KeyRef, ObjectKey, table, testing::TestTracker};
+use kube_lockfree::{Derived, Error, KeyRef, ObjectKey, testing::TestTracker};
 
 type Copies = Derived<ObjectKey, String>;
 
@@ -20,7 +20,7 @@ fn copies(source: &Cache<ConfigMap>, input: &Cache<ConfigMap>) -> Copies {
     let input = input.clone();
     Derived::map("copies", source, move |inputs, key, _| {
         let KeyRef { namespace, name } = key.as_key_ref();
-        Ok(inputs.get_part(&input, namespace, name, text).ok().flatten())
+        Ok(inputs.get(&input.part(text), namespace, name).ok().flatten())
     })
 }
 
@@ -47,12 +47,12 @@ impl Reader {
     }
 
     async fn get(&self, namespace: &str, name: &str) -> String {
-        let row = self.reads.get_row_part(&self.copies, &KeyRef::new(namespace, name), String::clone).await;
+        let row = self.reads.get(&self.copies.part(String::clone), namespace, name).await;
         row.map_or_else(|error| format!("{:?}", error.kind()), |row| row.unwrap_or("none".into()))
     }
 
     async fn count(&self) -> Result<usize, ErrorKind> {
-        let rows = self.reads.list_rows(&self.copies, &table::Query::all()).await;
+        let rows = self.reads.list(&self.copies, &Query::all()).await;
         rows.map(|rows| rows.len()).map_err(|error| error.kind())
     }
 
@@ -87,7 +87,7 @@ async fn a_refused_namespace_of_the_source_or_an_input_keeps_its_rows_and_says_s
         assert!(support::drain(&mut events).contains(&"Forbidden".into()));
         assert!(reader.was_triggered());
         assert_eq!([reader.get("ns", "a").await, reader.get("other", "b").await], ["second", "Forbidden"]);
-        assert_eq!(reader.count().await, Ok(2));
+        assert_eq!(reader.count().await, Err(ErrorKind::Forbidden));
 
         refusing.mend();
         pass(20).await;
@@ -105,8 +105,7 @@ async fn a_source_or_an_input_that_is_refused_as_a_whole_never_passes_for_empty(
         refusing.answer(|_| Answer::Status(403));
         let copies = copies(&everywhere(&of_source).build(), &everywhere(&of_input).build());
         let input = copies.clone();
-        let count =
-            Derived::single("count", move |inputs| Ok(inputs.list_rows(&input, &table::Query::all())?.len()));
+        let count = Derived::single("count", move |inputs| Ok(inputs.list(&input, &Query::all())?.len()));
         let mut reader = Reader::of(&copies).await;
         pass(120).await;
         assert!(count.ready().now_or_never().is_none());
@@ -125,7 +124,11 @@ async fn a_source_or_an_input_that_is_refused_as_a_whole_never_passes_for_empty(
         assert_eq!((rows(&copies), count.value()), (vec!["ns/a first".into()], Some(1.into())));
         assert!(matches!(count.health(), Health::Stale(_)));
         assert!(reader.was_triggered());
-        assert_eq!([reader.get("ns", "a").await, reader.get("ns", "new").await], ["Forbidden"; 2]);
+        let of_no_source_row = if refuses_the_source { "Forbidden" } else { "none" };
+        assert_eq!(
+            [reader.get("ns", "a").await, reader.get("ns", "new").await],
+            ["Forbidden", of_no_source_row]
+        );
 
         refusing.mend();
         pass(20).await;

@@ -2,171 +2,17 @@
 //!
 //! Each seed builds a graph of its own. `SEED=n` replays one, and `SEEDS=n` runs that many.
 
-use crate::*;
+use crate::{
+    shapes::{NAMESPACES, Node, Roots, Rows, Shape, key, plain},
+    *,
+};
 use fastrand::Rng;
 use futures::StreamExt;
 use kube::core::Selector;
-use kube_lockfree::{
-    Derived, DerivedEvent, Error, FeedEvent, Inputs, ObjectKey,
-    table::{self, Table},
-};
-use std::collections::BTreeMap;
-
-const NAMESPACES: [&str; 2] = ["ns", "other"];
-const NAMES: u32 = 5;
-
-type Node = Derived<ObjectKey, u32>;
-type Rows = BTreeMap<ObjectKey, u32>;
-
-fn key(number: u32) -> ObjectKey {
-    ObjectKey::new(NAMESPACES[number as usize % 2], &format!("n{}", number / 2 % NAMES))
-}
+use kube_lockfree::{DerivedEvent, Error, FeedEvent, ObjectKey, Tokio, table::Table};
 
 fn number(map: &ConfigMap) -> u32 {
     map.data.as_ref().unwrap()["value"].parse().unwrap()
-}
-
-/// Order matters to it, and it is small, so that equal results are common.
-fn digest(numbers: impl IntoIterator<Item = u32>) -> u32 {
-    numbers.into_iter().fold(1, |digest, number| (digest * 3 + number) % 11)
-}
-
-/// How a node is made from earlier nodes, or from one of the two caches.
-#[derive(Clone, Copy, Debug)]
-enum Shape {
-    OfCache(usize),
-    /// Each row gets the cache's object that its value names.
-    Get(usize, usize),
-    /// Each row lists the cache's objects that have its parity, across namespaces or in its own.
-    List(usize, usize, bool),
-    /// Each row gets the other node's row that its value names.
-    Join(usize, usize),
-    /// Each row finds the other node's rows that have its parity, by an index.
-    Group(usize, usize),
-    /// Each row claims up to two keys.
-    Spread(usize),
-    Merge(usize, usize),
-    /// Each row adds a single value that is made from the whole of the other node, and from a plain table.
-    Total(usize, usize),
-}
-
-fn spread(value: u32) -> impl Iterator<Item = (ObjectKey, u32)> {
-    (0..value % 3).map(move |step| (key(value + step), value + step))
-}
-
-impl Shape {
-    fn random(random: &mut Rng, earlier: usize) -> Self {
-        let [one, other] = [(); 2].map(|()| earlier - 1 - random.usize(..earlier.min(3)));
-        match random.u8(..7) {
-            0 => Self::Get(one, random.usize(..2)),
-            1 => Self::List(one, random.usize(..2), random.bool()),
-            2 => Self::Join(one, other),
-            3 => Self::Group(one, other),
-            4 => Self::Spread(one),
-            5 => Self::Merge(one, other),
-            _ => Self::Total(one, other),
-        }
-    }
-
-    fn build(self, nodes: &[Node], caches: &[Cache<ConfigMap>; 2], offset: &Arc<Table<(), u32>>) -> Node {
-        type Read = Box<dyn Fn(&Inputs, &ObjectKey, u32) -> Result<Option<u32>, Error> + Send>;
-        let name = format!("{} {self:?}", nodes.len());
-        let (source, read): (usize, Read) = match self {
-            Self::OfCache(cache) => {
-                return Derived::map(name, &caches[cache], |_, _, map| Ok(Some(number(map))));
-            }
-            Self::Spread(source) => {
-                return Derived::flat_map(name, &nodes[source], |_, _, value| Ok(spread(*value)));
-            }
-            Self::Merge(one, other) => return Derived::merge(name, [&nodes[one], &nodes[other]]),
-            Self::Get(source, cache) => {
-                let cache = caches[cache].clone();
-                let read = move |inputs: &Inputs, _: &ObjectKey, value: u32| {
-                    let key = key(value);
-                    inputs.get_part(&cache, key.as_key_ref().namespace, key.as_key_ref().name, number)
-                };
-                (source, Box::new(read))
-            }
-            Self::List(source, cache, is_wide) => {
-                let cache = caches[cache].clone();
-                let read = move |inputs: &Inputs, key: &ObjectKey, value: u32| {
-                    let query = Query::all()
-                        .matching(Selector::from_iter([("parity".into(), (value % 2).to_string())]));
-                    let query = if is_wide { query } else { query.in_namespace(key.as_key_ref().namespace) };
-                    Ok(Some(digest(inputs.list_parts(&cache, &query, number)?)))
-                };
-                (source, Box::new(read))
-            }
-            Self::Join(source, other) => {
-                let other = nodes[other].clone();
-                (
-                    source,
-                    Box::new(move |inputs, _, value| Ok(inputs.get_row(&other, &key(value))?.map(|it| *it))),
-                )
-            }
-            Self::Group(source, other) => {
-                let (by_parity, other) = (nodes[other].add_index(|value| [value % 2]), nodes[other].clone());
-                let read = move |inputs: &Inputs, _: &ObjectKey, value: u32| {
-                    let query = table::Query::all().indexed(&by_parity, value % 2);
-                    Ok(Some(digest(
-                        inputs.list_row_parts(&other, &query, |it| it / 4)?.into_iter().map(|it| it.1),
-                    )))
-                };
-                (source, Box::new(read))
-            }
-            Self::Total(source, other) => {
-                let (other, offset) = (nodes[other].clone(), Arc::clone(offset));
-                let total = Derived::single("total", move |inputs| {
-                    let values =
-                        inputs.list_rows(&other, &table::Query::all())?.into_iter().map(|(_, value)| *value);
-                    Ok(digest(values.chain(inputs.get_row(&offset, &())?)))
-                });
-                (
-                    source,
-                    Box::new(move |inputs, _, value| {
-                        Ok(inputs.get_row(&total, &())?.map(|it| digest([value, *it])))
-                    }),
-                )
-            }
-        };
-        Derived::map(name, &nodes[source], move |inputs, key, value| read(inputs, key, *value))
-    }
-
-    fn computed_afresh(self, nodes: &[Rows], servers: &[Rows; 2], offset: Option<u32>) -> Rows {
-        let map = |source: usize, function: &dyn Fn(&ObjectKey, u32) -> Option<u32>| {
-            nodes[source]
-                .iter()
-                .filter_map(|(key, value)| Some((key.clone(), function(key, *value)?)))
-                .collect()
-        };
-        // Of equal keys, the last stays.
-        let first_wins = |rows: Vec<(ObjectKey, u32)>| rows.into_iter().rev().collect();
-        match self {
-            Self::OfCache(cache) => servers[cache].clone(),
-            Self::Get(source, cache) => map(source, &|_, value| servers[cache].get(&key(value)).copied()),
-            Self::List(source, cache, is_wide) => map(source, &|own, value| {
-                let is_near =
-                    |key: &ObjectKey| is_wide || key.as_key_ref().namespace == own.as_key_ref().namespace;
-                let listed = servers[cache].iter().filter(|(key, it)| is_near(key) && *it % 2 == value % 2);
-                Some(digest(listed.map(|(_, it)| *it)))
-            }),
-            Self::Join(source, other) => map(source, &|_, value| nodes[other].get(&key(value)).copied()),
-            Self::Group(source, other) => map(source, &|_, value| {
-                Some(digest(nodes[other].values().filter(|it| *it % 2 == value % 2).map(|it| it / 4)))
-            }),
-            Self::Spread(source) => first_wins(nodes[source].values().copied().flat_map(spread).collect()),
-            Self::Merge(one, other) => {
-                first_wins(nodes[one].clone().into_iter().chain(nodes[other].clone()).collect())
-            }
-            Self::Total(source, other) => map(source, &|_, value| {
-                Some(digest([value, digest(nodes[other].values().copied().chain(offset))]))
-            }),
-        }
-    }
-}
-
-fn plain(rows: table::TableSnapshot<ObjectKey, Arc<u32>>) -> Rows {
-    rows.into_iter().map(|(key, value)| (key, *value)).collect()
 }
 
 fn replay(events: &mut BoxSource<DerivedEvent<ObjectKey, u32>, Error>, replica: &mut Rows) {
@@ -228,18 +74,17 @@ async fn history(seed: u64) -> [usize; 2] {
         }
         .build()
     });
+    let with_parity =
+        |parity: u32| Query::all().matching(Selector::from_iter([("parity".into(), parity.to_string())]));
+    let roots = Roots { caches: caches.clone(), offset: Arc::clone(&offset), number, with_parity };
     let (mut shapes, mut nodes, mut replicas, mut seen) =
         (Vec::<Shape>::new(), Vec::new(), Vec::new(), [0; 2]);
     for _ in 0..3 {
         for _ in 0..50 {
             // Nodes are added all through the history, so that some start in the middle of a fault.
             if nodes.len() < 10 && random.u8(..6) == 0 {
-                let shape = if nodes.len() < 2 {
-                    Shape::OfCache(nodes.len())
-                } else {
-                    Shape::random(&mut random, nodes.len())
-                };
-                let node = shape.build(&nodes, &caches, &offset);
+                let shape = Shape::random(&mut random, nodes.len());
+                let node: Node<Tokio> = shape.build(&nodes, &roots);
                 replicas.push((node.subscribe(), Rows::new()));
                 nodes.push(node);
                 shapes.push(shape);

@@ -18,11 +18,15 @@ mod optional;
 mod own_writes;
 #[cfg(feature = "packed")]
 mod packed;
+mod races;
 mod reads;
 mod resuming;
+#[path = "../../../tests/support/shapes.rs"]
+mod shapes;
 mod stripping;
 #[path = "../support/mod.rs"]
 mod support;
+mod views;
 mod wiring;
 
 use futures::FutureExt;

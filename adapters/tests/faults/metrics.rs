@@ -1,7 +1,7 @@
 //! What the feature `metrics` exports.
 
 use crate::{support::idle, *};
-use kube_lockfree::OnDemandCache;
+use kube_lockfree::{Derived, Error, OnDemandCache, table::Table};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use std::collections::BTreeMap;
 use testbed::fake::{Answer, Connection};
@@ -47,6 +47,29 @@ async fn every_figure_is_exported_and_documented() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_derived_collection_exports_its_figures_until_it_is_dropped() {
+    let recorder = DebuggingRecorder::new();
+    let _installed = ::metrics::set_default_local_recorder(&recorder);
+    let numbers: Arc<Table<u8, u8>> = Arc::default();
+    numbers.apply([(0, 0), (1, 1), (2, 2), (3, 2)].map(|(key, number)| (key, Some(number))));
+    let inverse = Derived::flat_map("ConfigMap", &numbers, |_, key, number| match number {
+        0 => Err(Error::failed("it is zero")),
+        _ => Ok([(*number, *key)]),
+    });
+    pass(1).await;
+    let figures = exported(&recorder);
+    assert_documented(&figures);
+    let names = ["ready", "derived_rows", "derived_failures", "derived_conflicts", "derived_runs_total"];
+    assert_eq!(names.map(|name| figures[name]), [1.0, 2.0, 1.0, 1.0, 4.0]);
+    assert_eq!(figures["derived_round_duration_seconds"], 1.0);
+
+    drop(inverse);
+    pass(1).await;
+    let figures = exported(&recorder);
+    assert_eq!([figures["ready"], figures["derived_rows"], figures["derived_failures"]], [0.0; 3]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_dropped_cache_is_not_ready_and_its_successor_counts_on() {
     let recorder = DebuggingRecorder::new();
     let _installed = ::metrics::set_default_local_recorder(&recorder);
@@ -73,7 +96,7 @@ async fn an_on_demand_cache_exports_what_it_knows_holds_and_has_fetched() {
     let cache: OnDemandCache<ConfigMap> = OnDemandCache::watch(Api::all(server.client()), Config::default());
     let _controller = Running::start(cache.metadata().controller(), move |_, reads| {
         let cache = cache.clone();
-        async move { Ok(reads.get_on_demand(&cache, "ns", "a").await.map(drop)?) }.boxed()
+        async move { Ok(reads.get(&cache, "ns", "a").await.map(drop)?) }.boxed()
     });
     pass(6).await;
     let figures = exported(&recorder);

@@ -79,9 +79,9 @@ async fn read(
     let web = Query::all().matching(Expression::Equal("tier".into(), "web".into()));
     match plan {
         "nothing" => Ok(Vec::new()),
-        "list" => reads.list_on_demand(cache, &web).await,
-        "lenient list" => reads.list_on_demand(cache, &web.skip_undecodable()).await,
-        name => reads.get_on_demand(cache, "ns", name).await.map(Vec::from_iter),
+        "list" => reads.list(cache, &web).await,
+        "lenient list" => reads.list(cache, &web.skip_undecodable()).await,
+        name => reads.get(cache, "ns", name).await.map(Vec::from_iter),
     }
 }
 
@@ -344,12 +344,13 @@ async fn transforms_edit_fetched_objects_and_metadata_apart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_panic_in_a_transform_stops_the_cache_and_its_controller() {
-    let mut world = World::start_with(&["ns/a"], |builder| builder.transform(|_| panic!("on purpose"))).await;
+async fn a_panic_in_a_transform_is_the_error_of_that_object() {
+    let fragile = |map: &mut ConfigMap| assert_ne!(map.name_any(), "a");
+    let world = World::start_with(&["ns/a", "ns/b"], |builder| builder.transform(fragile)).await;
     world.reads("x", "a");
-    assert_eq!(world.after(1).await, ["x Stopped"]);
-    assert!(matches!(world.cache.health(), Health::Stopped(_)));
-    assert_eq!((&mut world.running.task).await.unwrap().unwrap_err().kind(), ErrorKind::Stopped);
+    world.reads("y", "b");
+    assert_eq!(world.after(1).await, ["x Panicked", "y [first]"]);
+    assert!(matches!(world.cache.health(), Health::Degraded(_)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -341,9 +341,7 @@ async fn a_view_and_a_cache_that_are_first_read_in_a_later_run_show_the_write() 
                             .map(|_| Action::requeue(Duration::ZERO))?);
                     }
                     1..3 => return Ok(Action::requeue(Duration::ZERO)),
-                    _ if is_through_a_view => {
-                        reads.list_rows(&view, &kube_lockfree::table::Query::all()).await?.len()
-                    }
+                    _ if is_through_a_view => reads.list(&view, &Query::all()).await?.len(),
                     _ => reads.list(&children, &Query::all()).await?.len(),
                 };
                 counts.lock().unwrap().push(count);

@@ -6,7 +6,7 @@ use kube::{
     core::{ApiResource, DynamicObject},
     runtime::reflector::ObjectRef,
 };
-use kube_lockfree::{ChangeFilter, Packed, strip_managed_fields};
+use kube_lockfree::{ChangeFilter, Packed, testing::TestTracker};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 type PackedMap = Packed<ConfigMap>;
@@ -27,6 +27,10 @@ fn edit(map: &mut ConfigMap) {
     map.metadata.name = None;
 }
 
+fn drop_managed_fields(object: &mut impl Resource) {
+    object.meta_mut().managed_fields = None;
+}
+
 fn edit_metadata(object: &mut impl Resource) {
     object.annotations_mut().remove("own");
     object.managed_fields_mut().iter_mut().for_each(|entry| entry.manager = None);
@@ -40,8 +44,8 @@ async fn it_unpacks_to_what_an_ordinary_cache_holds_under_each_option() {
     let pairs = [
         (plain(), packed()),
         (plain().strip_apply_metadata(), packed().strip_apply_metadata()),
-        (plain().transform(strip_managed_fields), packed().transform(strip_managed_fields)),
-        (plain().transform(strip_managed_fields), packed().transform_unpacked(strip_managed_fields)),
+        (plain().transform(drop_managed_fields), packed().transform(drop_managed_fields)),
+        (plain().transform(drop_managed_fields), packed().transform_unpacked(drop_managed_fields)),
         (plain().transform(edit_metadata), packed().transform(edit_metadata)),
         (plain().transform(edit), packed().transform_unpacked(edit)),
     ];
@@ -114,18 +118,50 @@ async fn a_bad_object_fails_to_unpack_and_does_not_pass_for_absent_in_an_index()
     });
     let after_a_second = async || {
         pass(1).await;
-        mem::take(&mut *outcomes.lock().unwrap())
+        let mut outcomes = mem::take(&mut *outcomes.lock().unwrap());
+        outcomes.sort();
+        outcomes
     };
     pass(1).await;
     after_a_second().await;
 
     server.put("ns/b", bad());
-    assert_eq!(after_a_second().await, ["0 Err(Undecodable)"]);
-    let error = cache.get("ns", "b").unwrap().unpack().unwrap_err();
+    assert_eq!(after_a_second().await, ["0 Err(Undecodable)", r#"1 Ok(["a"])"#]);
+    let error = cache.undecodable().remove(0);
     assert_eq!(error.object(), Some(("ns", "b")));
     assert!(!format!("{error:?} {:?}", cache.get("ns", "b")).contains("hunter2"));
     server.put("ns/b", good("other"));
-    assert_eq!(after_a_second().await, [r#"0 Ok(["a"])"#]);
+    assert_eq!(after_a_second().await, [r#"0 Ok(["a"])"#, r#"1 Ok(["a"])"#]);
+    assert_eq!(log.lines_with("hunter2"), NOTHING);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_does_not_fit_is_undecodable_once_anything_has_found_that_out() {
+    let (server, log) = (server_with(&["ns/a"]), Log::start());
+    server.put("ns/b", bad());
+    let [unread, unpacked, indexed, indexed_by_hand] = [(); 4].map(|()| packed(&server).build());
+    let mut tracker = TestTracker::new(unread.controller()).await.unwrap();
+    pass(1).await;
+    let owner = unread.get("ns", "a").unwrap();
+    let _ = indexed.add_index_unpacked(values);
+    let _ = indexed_by_hand.add_index(|map| map.unpack().map(|map| values(&map)).unwrap_or_default());
+    assert_eq!([unread.health(), unpacked.health()], [Health::Healthy, Health::Healthy]);
+    assert_eq!(tracker.reads(&owner).list(&unpacked, &Query::all()).await.unwrap().len(), 2);
+    tracker.take_triggered().unwrap();
+    unpacked.get("ns", "b").unwrap().unpack().unwrap_err();
+    assert_eq!(tracker.take_triggered().unwrap(), ["ns/a"], "its list had the object");
+
+    for cache in [&unpacked, &indexed, &indexed_by_hand] {
+        assert_eq!(error_kinds(&cache.health()), [ErrorKind::Undecodable]);
+        assert_eq!(cache.undecodable()[0].object(), Some(("ns", "b")));
+        let (reads, all) = (tracker.reads(&owner), Query::all());
+        assert_eq!(reads.get(cache, "ns", "b").await.unwrap_err().kind(), ErrorKind::Undecodable);
+        assert_eq!(reads.list(cache, &all).await.unwrap_err().kind(), ErrorKind::Undecodable);
+        assert_eq!(names(reads.list(cache, &all.skip_undecodable()).await.unwrap()), ["a"]);
+    }
+    server.put("ns/b", good("mended"));
+    pass(1).await;
+    assert!([unpacked, indexed, indexed_by_hand].iter().all(|cache| cache.health() == Health::Healthy));
     assert_eq!(log.lines_with("hunter2"), NOTHING);
 }
 

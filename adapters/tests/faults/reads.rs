@@ -71,7 +71,7 @@ async fn a_refusal_that_lasts_15_seconds_fails_the_reads_of_its_namespace_until_
         let (server, cache, readers) = two_namespaces(Cache::builder()).await;
         refuse(&server, "ns", code);
         assert_eq!(readers.after(14).await, NOTHING);
-        assert_eq!(readers.after(2).await, ["all [b]".into(), format!("x {kind}")]);
+        assert_eq!(readers.after(2).await, [format!("all {kind}"), format!("x {kind}")]);
         assert_eq!(value(&cache, "a").unwrap(), "first");
 
         server.answer(|it| if it.namespace() == Some("ns") { Answer::Unreachable } else { Answer::Serve });
@@ -112,7 +112,7 @@ async fn neither_an_outage_nor_the_brief_refusals_of_a_restarting_server_fail_a_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_namespace_that_was_refused_from_the_start_stays_left_out_through_an_outage() {
+async fn a_namespace_that_was_refused_from_the_start_stays_refused_through_an_outage() {
     let (server, cache, _readers) = two_namespaces(Cache::builder()).await;
     refuse(&server, "forbidden", 403);
     cache.add_watch(within(&server, "forbidden"), Config::default());
@@ -121,7 +121,8 @@ async fn a_namespace_that_was_refused_from_the_start_stays_left_out_through_an_o
     pass(100).await;
     let mut tracker = TestTracker::new(cache.controller()).await.unwrap();
     let reads = tracker.reads(&ConfigMap::default());
-    assert_eq!(Read::List(Query::all()).make(&reads, &cache).await, "[a b]");
+    assert_eq!(Read::List(Query::all()).make(&reads, &cache).await, "Forbidden");
+    assert_eq!(Read::List(Query::all().skip_unavailable()).make(&reads, &cache).await, "[a b]");
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,8 +1,8 @@
-use crate::{NOBODY, Script, object, settle, support::*};
+use crate::{Script, object, settle, support::*};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, runtime::watcher::Event};
-use kube_lockfree::{Cache, CacheEvent, ChangeFilter, Error, ErrorKind, Health, Query, source::BoxSource};
+use kube_lockfree::{Cache, CacheEvent, ChangeFilter, Error, ErrorKind, Health, source::BoxSource};
 use std::{sync::Arc, thread, time::Duration};
 
 fn changes_of(cache: &Cache<ConfigMap>) -> BoxSource<CacheEvent<ConfigMap>, Error> {
@@ -243,7 +243,7 @@ async fn a_transform_cannot_change_an_objects_identity() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_panicking_transform_or_index_stops_the_cache_whole_and_loudly() {
+async fn a_transform_or_an_index_that_panics_on_one_object_stops_no_other() {
     fn reject_poison(map: &ConfigMap) -> Option<u8> {
         assert_ne!(map.name_any(), "poison");
         Some(0)
@@ -253,26 +253,27 @@ async fn a_panicking_transform_or_index_stops_the_cache_whole_and_loudly() {
     let _index = indexed.1.add_index(reject_poison);
     for (script, cache) in [transformed, indexed] {
         script.list(&["ns/old@1"]).await;
-        let (mut events, mut controller) = (changes_of(&cache), Running::start(cache.controller(), idle));
+        let (mut events, controller) = (changes_of(&cache), Running::start(cache.controller(), idle));
         settle().await;
         script.list(&["ns/new@2", "ns/poison@3"]).await;
 
-        assert_eq!(names(cache.list(&Query::all().in_namespace("ns"))), ["old"]);
-        assert!(matches!(cache.health(), Health::Stopped(_)) && cache.ready().await.is_err());
-        assert_eq!(drain(&mut events), ["Stopped"]);
-        assert!((&mut controller.task).await.unwrap().unwrap_err().to_string().contains("panicked"));
+        assert_eq!(controller.take(), ["new", "old"]);
+        assert!(
+            matches!(cache.health(), Health::Degraded(errors) if errors[0].object() == Some(("ns", "poison")))
+        );
+        assert!(drain(&mut events).contains(&"Panicked".into()));
+        script.delete("ns/poison@4").await;
+        assert_eq!((names(cache.snapshot()), cache.health()), (vec!["new".into()], Health::Healthy));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_index_that_panics_while_it_is_added_leaves_the_cache_as_it_was() {
+async fn an_index_that_panics_while_it_is_added_marks_those_objects() {
     let (script, cache) = Script::listed(&["ns/a@1"]).await;
-    let adder = cache.clone();
-    thread::spawn(move || adder.add_index(|_| -> Option<u8> { panic!("a bad index") })).join().unwrap_err();
+    let _index = cache.add_index(|_| -> Option<u8> { panic!("a bad index") });
+    assert_eq!(Vec::from_iter(cache.undecodable().iter().map(|it| it.kind())), [ErrorKind::Panicked]);
     script.delete("ns/a@2").await;
-    assert_eq!(names(cache.snapshot()), NOBODY);
-    script.apply("ns/b@3").await;
-    assert_eq!((names(cache.snapshot()), cache.health()), (vec!["b".into()], Health::Healthy));
+    assert_eq!((cache.snapshot().len(), cache.health()), (0, Health::Healthy));
 }
 
 #[tokio::test(start_paused = true)]

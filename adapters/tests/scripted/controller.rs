@@ -176,6 +176,6 @@ async fn a_controller_whose_input_is_gone_says_so_and_ends() {
     let (_, inputs) = Script::feeding(Cache::builder().name("inputs"));
     let mut controller = Running::start(owners.controller().owns(&inputs), idle);
     let error = (&mut controller.task).await.unwrap().unwrap_err().to_string();
-    assert!(error.contains("inputs: the cache stopped: its watch stream ended"), "{error}");
+    assert!(error.contains("inputs: it has stopped: its watch stream ended"), "{error}");
     assert_eq!(controller.take(), NOBODY);
 }

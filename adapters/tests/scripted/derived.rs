@@ -4,7 +4,7 @@ use crate::{support::drain, *};
 use kube::{core::Selector, runtime::reflector::ObjectRef};
 use kube_lockfree::{
     ChangeFilter, Health, KeyRef, ObjectKey, Query,
-    table::{self, Table},
+    table::Table,
     testing::{TestCache, TestTracker},
 };
 
@@ -16,7 +16,7 @@ pub fn addresses(services: &Cache<ConfigMap>, pods: &Cache<ConfigMap>) -> (Deriv
         counted.count();
         let Some(app) = label(service, "app") else { return Ok(None) };
         let query = Query::all().matching(Selector::from_iter([("app".into(), app)]));
-        Ok(Some(inputs.list_parts(&pods, &query, |pod| label(pod, "ip"))?.into_iter().flatten().collect()))
+        Ok(Some(inputs.list(&pods.part(|pod| label(pod, "ip")), &query)?.into_iter().flatten().collect()))
     });
     (derived, runs)
 }
@@ -65,14 +65,14 @@ async fn collections_chain_and_join_with_indexes_tables_and_single_values() {
         Ok(Vec::from_iter(pod.labels().iter().map(|(port, app)| ((key.clone(), port.clone()), app.clone()))))
     });
     let (by_app, all) = (listeners.add_index(|app| [app.clone()]), listeners.clone());
-    let of_web = table::Query::all().indexed(&by_app, "web");
+    let of_web = Query::all().indexed(&by_app, "web");
     let (config, query) = (Arc::clone(&ports), of_web.clone());
     let numbered =
-        Derived::map("numbered", &listeners, move |inputs, (_, port), _| inputs.get_row(&config, port));
+        Derived::map("numbered", &listeners, move |inputs, (_, port), _| inputs.get_by(&config, port));
     let of_numbers = numbered.clone();
     let sum = Derived::single("sum", move |inputs| {
-        let number = |(key, _)| Ok(inputs.get_row_part(&of_numbers, &key, |it| *it)?.unwrap_or(0));
-        inputs.list_row_parts(&all, &query, |_| ())?.into_iter().map(number).sum::<Result<u32, _>>()
+        let number = |(key, _)| Ok(inputs.get_by(&of_numbers.part(|it| *it), &key)?.unwrap_or(0));
+        inputs.list(&all.part(|_| ()), &query)?.into_iter().map(number).sum::<Result<u32, _>>()
     });
     sum.catch_up().await.unwrap();
     assert_eq!(rows(&numbered), ["(ns/a, http): 80", "(ns/b, http): 80"]);
@@ -112,7 +112,7 @@ async fn a_reconcile_is_triggered_by_the_rows_that_it_reads_or_watches() {
     let same_name = |key: &ObjectKey, _: &String| [ObjectRef::new(key.as_key_ref().name).within("ns")];
     let builder = owners.controller().keep_graph().watches_rows(&derived, same_name);
     let mut tracker = TestTracker::new(builder).await.unwrap();
-    let (web, all) = (KeyRef::new("ns", "web"), table::Query::all());
+    let (web, all) = (ObjectKey::new("ns", "web"), Query::all());
     for (pod, expected) in [
         ("ns/a@1 app=web ip=1", "get list part parts"),
         ("ns/a@1 app=web ip=2", "get list"),
@@ -120,17 +120,20 @@ async fn a_reconcile_is_triggered_by_the_rows_that_it_reads_or_watches() {
         ("ns/c@1 app=db", ""),
     ] {
         let mut reads = |name: &str| tracker.reads(&owners.get("ns", name).unwrap());
-        assert_eq!(reads("get").get_row(&derived, &web).await.unwrap(), derived.get(&web));
-        assert_eq!(reads("list").list_rows(&derived, &all).await.unwrap().len(), 2);
-        let length = reads("part").get_row_part(&derived, &web, String::len).await.unwrap();
+        assert_eq!(reads("get").get_by(&derived, &web).await.unwrap(), derived.get(&web));
+        assert_eq!(reads("list").list(&derived, &all).await.unwrap().len(), 2);
+        let length = reads("part").get_by(&derived.part(String::len), &web).await.unwrap();
         assert_eq!(length, derived.get(&web).map(|row| row.len()));
-        assert_eq!(reads("parts").list_row_parts(&derived, &all, String::len).await.unwrap().len(), 2);
-        assert_eq!(reads("table").get_row(&settings, &"level").await.unwrap(), None);
+        assert_eq!(reads("parts").list(&derived.part(String::len), &all).await.unwrap().len(), 2);
+        assert_eq!(reads("table").get_by(&settings, &"level").await.unwrap(), None);
         pods.apply(object(pod)).await.unwrap();
         derived.catch_up().await.unwrap();
         assert_eq!(tracker.take_triggered().unwrap().join(" ").replace("ns/", ""), expected);
     }
-    assert_eq!(tracker.graph().unwrap().reading(&derived, "ns", "web").readers(), ["ns/get", "ns/part"]);
+    assert_eq!(
+        tracker.graph().unwrap().reading(&derived, "ns", "web").readers(),
+        ["ns/get", "ns/list", "ns/part", "ns/parts"]
+    );
     assert_eq!(tracker.causes(&owners.get("ns", "db").unwrap()).to_string(), "addresses ns/db changed");
     settings.insert("level", 1);
     assert_eq!(tracker.take_triggered().unwrap(), ["ns/table"]);
@@ -156,7 +159,7 @@ async fn a_burst_is_computed_once_and_published_in_one_commit() {
     let counted = runs.clone();
     let derived = Derived::map("copies", &source, move |inputs, _, ()| {
         counted.count();
-        inputs.get_row(&read, &())
+        inputs.get_by(&read, &())
     });
     derived.ready().await.unwrap();
     assert_eq!(runs.take(), 3000);
@@ -209,8 +212,8 @@ async fn dropping_the_last_handle_stops_the_work_and_frees_the_rows_and_the_inpu
     let lengths = Derived::map("lengths", &derived, |_, _, addresses| Ok(Some(addresses.len())));
     let owners = cache(&["ns/owner@1"]).await;
     let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
-    let (web, reads) = (KeyRef::new("ns", "web"), tracker.reads(&owners.get("ns", "owner").unwrap()));
-    let length = Arc::downgrade(&reads.get_row(&lengths, &web).await.unwrap().unwrap());
+    let (web, reads) = (ObjectKey::new("ns", "web"), tracker.reads(&owners.get("ns", "owner").unwrap()));
+    let length = Arc::downgrade(&reads.get_by(&lengths, &web).await.unwrap().unwrap());
     let (row, events) = (Arc::downgrade(&derived.get(&web).unwrap()), lengths.subscribe());
     drop((services, pods, derived, lengths));
     of_pods.apply("ns/a@1 app=other").await;

@@ -3,8 +3,8 @@
 use crate::{derived::addresses, support::drain, *};
 use futures::FutureExt;
 use kube_lockfree::{
-    Error, ErrorKind, Health, KeyRef, ObjectKey, Query,
-    table::{self, Table},
+    Error, ErrorKind, Health, ObjectKey, Query,
+    table::Table,
     testing::{TestCache, TestTracker},
 };
 use std::sync::OnceLock;
@@ -21,14 +21,13 @@ async fn nothing_is_published_from_a_source_or_an_input_that_has_not_listed() {
         Ok(inputs.list(&pods, &Query::all()).unwrap_or_default().len())
     });
     let input = derived.clone();
-    let count =
-        Derived::single("count", move |inputs| Ok(inputs.list_rows(&input, &table::Query::all())?.len()));
+    let count = Derived::single("count", move |inputs| Ok(inputs.list(&input, &Query::all())?.len()));
     let owners = TestCache::new([object("ns/owner@1")]).await.unwrap();
     let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
-    let (reads, web) = (tracker.reads(&owners.get("ns", "owner").unwrap()), KeyRef::new("ns", "web"));
-    let mut read = reads.get_row(&derived, &web).boxed();
+    let (reads, web) = (tracker.reads(&owners.get("ns", "owner").unwrap()), ObjectKey::new("ns", "web"));
+    let mut read = reads.get_by(&derived, &web).boxed();
 
-    of_services.apply("ns/web@1 app=web").await;
+    of_services.send([Event::Init, Event::InitApply(object("ns/web@1 app=web"))]).await;
     assert_eq!(runs.take(), 0);
     of_services.list(&["ns/web@1 app=web"]).await;
     of_pods.send([Event::Init, Event::InitApply(object("ns/a@1 app=web ip=1"))]).await;
@@ -57,7 +56,7 @@ async fn a_row_that_fails_keeps_its_last_value_and_fails_only_its_own_readers() 
         (numbers.subscribe(), TestTracker::new(source.controller()).await.unwrap());
     let reads = tracker.reads(&source.get("ns", "never").unwrap());
     let read = async |name: &str| {
-        let row = reads.get_row_part(&doubled, &KeyRef::new("ns", name), |it| *it).await;
+        let row = reads.get(&doubled.part(|it| *it), "ns", name).await;
         row.map_err(|error| error.kind())
     };
     assert_eq!(
@@ -113,30 +112,26 @@ async fn a_contested_key_goes_to_the_least_source_in_any_order_and_is_never_prin
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_panic_stops_the_collection_and_all_that_follow_it() {
+async fn a_source_that_stops_stops_all_that_follow_it() {
     let (script, source) = Script::listed(&["ns/a@1"]).await;
-    let fragile = Derived::map("fragile", &source, |_, _, object| {
-        assert_eq!(label(object, "bomb"), None);
-        Ok(Some(()))
-    });
-    let (input, chained) = (fragile.clone(), Derived::map("chained", &fragile, |_, _, ()| Ok(Some(()))));
-    let reader = Derived::single("reader", move |inputs| inputs.get_row(&input, &KeyRef::new("ns", "other")));
-    let (mut events, mut tracker) =
-        (fragile.subscribe(), TestTracker::new(source.controller()).await.unwrap());
-    let (a, reads) = (KeyRef::new("ns", "a"), tracker.reads(&source.get("ns", "a").unwrap()));
-    reads.get_row(&chained, &a).await.unwrap();
+    let first = Derived::map("first", &source, |_, _, _| Ok(Some(())));
+    let (input, chained) = (first.clone(), Derived::map("chained", &first, |_, _, ()| Ok(Some(()))));
+    let reader = Derived::single("reader", move |inputs| inputs.get(&input, "ns", "other"));
+    let owners = TestCache::new([object("ns/owner@1")]).await.unwrap();
+    let (mut events, mut tracker) = (first.subscribe(), TestTracker::new(owners.controller()).await.unwrap());
+    let reads = tracker.reads(&owners.get("ns", "owner").unwrap());
+    reads.get(&chained, "ns", "a").await.unwrap();
 
-    script.apply("ns/b@2 bomb=hunter2").await;
-    for health in [fragile.health(), chained.health(), reader.health()] {
+    drop(script);
+    settle().await;
+    for health in [first.health(), chained.health(), reader.health()] {
         assert!(!health.is_live(), "{health}");
-        assert!(!health.to_string().contains("hunter2"));
     }
     assert_eq!(reader.catch_up().await.unwrap_err().kind(), ErrorKind::Stopped);
-    assert_eq!(reads.get_row(&chained, &a).await.unwrap_err().kind(), ErrorKind::Stopped);
+    assert_eq!(reads.get(&chained, "ns", "a").await.unwrap_err().kind(), ErrorKind::Stopped);
     assert_eq!(tracker.take_triggered().unwrap_err().kind(), ErrorKind::Stopped);
     assert_eq!(drain(&mut events).last().unwrap(), "Stopped");
-    assert_eq!(rows(&fragile), ["ns/a: ()"]);
-    assert_eq!(source.health(), Health::Healthy);
+    assert_eq!(rows(&first), ["ns/a: ()"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -145,7 +140,7 @@ async fn a_cycle_that_is_tied_afterwards_is_refused() {
         let knot: Arc<OnceLock<Derived<(), u32>>> = Arc::default();
         let later = Arc::clone(&knot);
         let first = Derived::single("first", move |inputs| {
-            Ok(inputs.get_row(later.get().unwrap(), &()).ok().flatten().map_or(0, |number| *number + 1))
+            Ok(inputs.get_by(later.get().unwrap(), &()).ok().flatten().map_or(0, |number| *number + 1))
         });
         let second = Derived::map("second", &first, |_, (), number| Ok(Some(*number)));
         knot.set(if through_another { second } else { first.clone() }).unwrap();
@@ -182,8 +177,5 @@ fn a_collection_whose_runtime_shuts_down_says_so() {
     let constant = runtime.block_on(async { Derived::single("constant", |_| Ok(1)) });
     runtime.block_on(constant.ready()).unwrap();
     drop(runtime);
-    assert_eq!(
-        constant.health().to_string(),
-        "stopped; constant: the collection stopped: its runtime shut down"
-    );
+    assert_eq!(constant.health().to_string(), "stopped; constant: it has stopped: its runtime shut down");
 }

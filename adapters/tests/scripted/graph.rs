@@ -42,7 +42,7 @@ async fn it_answers_who_reads_what_and_follows_the_reads() -> Result<(), Error> 
     let list = json!({ "cache": "inputs", "query": "tier=web, in ns", "objects": ["ns/x", "ns/y"], "readers": ["ns/b"] });
     assert_eq!(
         json!(graph.reading("inputs", "ns", "x")),
-        json!({ "controller": "owners", "inputs": [list] })
+        json!({ "controller": "owners", "inputs": [list], "views": [] })
     );
 
     owners.apply(object("ns/a@2")).await?;

@@ -12,7 +12,8 @@ async fn stats_count_what_happened() {
     script.fail(410).await;
     script.list(&["ns/a@1", "ns/b@2"]).await;
     let stats = cache.stats();
-    assert_eq!((stats.objects, stats.watches, stats.subscriber_lag), (2, 1, 2));
+    // The subscriber lacks the error, the new object, and the recovery.
+    assert_eq!((stats.objects, stats.watches, stats.subscriber_lag), (2, 1, 3));
     assert_eq!((stats.events, stats.duplicates, stats.relists, stats.errors), (3, 1, 1, 1));
     assert!(stats.last_contact.unwrap().elapsed().unwrap().as_secs() < 60);
 }

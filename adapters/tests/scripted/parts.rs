@@ -17,9 +17,9 @@ async fn a_part_triggers_only_when_it_differs_or_its_object_comes_or_goes() {
     let mut triggered_by = async |edits: &[&str]| {
         let [get, list, whole] =
             ["get", "list", "whole"].map(|name| tracker.reads(&owners.get("default", name).unwrap()));
-        let ip = get.get_part(&pods, "ns", "p", |pod| label(pod, "ip")).await.unwrap();
+        let ip = get.get(&pods.part(|pod| label(pod, "ip")), "ns", "p").await.unwrap();
         assert_eq!(ip, whole.get(&pods, "ns", "p").await.unwrap().map(|pod| label(&pod, "ip")));
-        let ips = list.list_parts(&pods, &web, |pod| label(pod, "ip")).await.unwrap();
+        let ips = list.list(&pods.part(|pod| label(pod, "ip")), &web).await.unwrap();
         assert_eq!(ips, Vec::from_iter(pods.list(&web).iter().map(|pod| label(pod, "ip"))));
         assert_eq!(tracker.graph().unwrap().readers().len(), 3);
         for edit in edits {
@@ -45,8 +45,8 @@ async fn two_parts_of_one_object_are_tracked_apart() {
     let inputs = TestCache::new([object("ns/in@1 a=1 b=1")]).await.unwrap();
     let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
     let [a, b] = ["a", "b"].map(|name| tracker.reads(&owners.get("default", name).unwrap()));
-    a.get_part(&inputs, "ns", "in", |it| label(it, "a")).await.unwrap();
-    b.get_part(&inputs, "ns", "in", |it| label(it, "b")).await.unwrap();
+    a.get(&inputs.part(|it| label(it, "a")), "ns", "in").await.unwrap();
+    b.get(&inputs.part(|it| label(it, "b")), "ns", "in").await.unwrap();
     inputs.apply(object("ns/in@1 a=1 b=2")).await.unwrap();
     assert_eq!(tracker.take_triggered().unwrap(), ["default/b"]);
     inputs.apply(object("ns/in@1 a=2 b=2")).await.unwrap();
@@ -65,7 +65,7 @@ async fn a_reconciler_that_lists_its_own_kind_and_writes_a_timestamp_comes_to_re
                 let (peers, now) = (Arc::clone(&peers), counted.0.fetch_add(1, Relaxed));
                 let reconcile = async move {
                     if reads_a_part {
-                        reads.list_parts(&peers, &Query::all(), |peer| peer.metadata.generation).await?;
+                        reads.list(&peers.part(|peer| peer.metadata.generation), &Query::all()).await?;
                     } else {
                         reads.list(&peers, &Query::all()).await?;
                     }

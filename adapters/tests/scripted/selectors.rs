@@ -94,7 +94,7 @@ async fn derived_rows_can_be_asked_too() {
     let counted = runs.clone();
     let applied = Derived::map("applied", &*workloads, move |inputs, _, workload| {
         counted.count();
-        let selecting = inputs.list_rows(&selectors, &index.selecting(workload.labels()))?;
+        let selecting = inputs.list(&selectors, &Query::all().selecting(&index, workload.labels()))?;
         Ok(Some(Vec::from_iter(selecting.into_iter().map(|(key, _)| key))))
     });
     applied.catch_up().await.unwrap();

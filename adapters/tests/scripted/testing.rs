@@ -78,7 +78,7 @@ async fn each_write_is_visible_and_has_triggered_when_it_returns() -> Result<(),
     for round in 0..300 {
         let reads = tracker.reads(&object("ns/a@1"));
         assert_eq!(inputs.get("ns", "input"), expected);
-        assert_eq!(reads.get_on_demand(&on_demand, "ns", "input").await?, expected);
+        assert_eq!(reads.get(&on_demand, "ns", "input").await?, expected);
         expected = match round % 3 {
             2 => inputs.delete("ns", "input").await?.and(None),
             _ => Some(inputs.apply(object("ns/input@1")).await?),
@@ -147,6 +147,6 @@ async fn bad_input_gets_an_error_that_does_not_quote_it() -> Result<(), Error> {
     }
     assert_eq!(TestCache::new([Secret::default()]).await.unwrap_err().kind(), ErrorKind::Unnamed);
     let panicking = Cache::builder().transform(|_: &mut ConfigMap| panic!("on purpose"));
-    assert_eq!(TestCache::with(panicking, [object("ns/a@1")]).await.unwrap_err().kind(), ErrorKind::Stopped);
+    assert_eq!(TestCache::with(panicking, [object("ns/a@1")]).await.unwrap_err().kind(), ErrorKind::Panicked);
     Ok(())
 }

@@ -14,7 +14,7 @@ use kube::{
         watcher::{Config, watcher},
     },
 };
-use kube_lockfree::{Action, Cache, OnDemandCache, Packed, Query, Reads, Watchable, strip_managed_fields};
+use kube_lockfree::{Action, Cache, OnDemandCache, Packed, Query, Reads, Watchable};
 use std::{hint::black_box, sync::Arc, time::Instant};
 
 /// kube's reflector.
@@ -60,7 +60,7 @@ async fn follow_pods(contender: &str) -> Result<()> {
         "packed" => hold(Cache::watch(packed_api, Config::default())).await,
         "unpack" => time_unpacking(Cache::watch(packed_api, Config::default())).await,
         REFLECTOR => reflect(api, |_| ()).await,
-        REFLECTOR_STRIPPED => reflect(api, strip_managed_fields).await,
+        REFLECTOR_STRIPPED => reflect(api, |pod| pod.metadata.managed_fields = None).await,
         _ => bail!("no such contender"),
     }
 }
@@ -94,7 +94,7 @@ async fn follow_secrets(contender: &str, count: &'static str) -> Result<()> {
         async move {
             match count.parse() {
                 Ok(count) => time_reads(&reads, &secrets, &api, count).await.unwrap(),
-                Err(_) => drop(reads.list_on_demand(&secrets, &Query::all()).await?),
+                Err(_) => drop(reads.list(&secrets, &Query::all()).await?),
             }
             println!("reconciled");
             Ok::<Action, kube_lockfree::Error>(Action::await_change())
@@ -115,7 +115,7 @@ async fn time_reads(
         let start = Instant::now();
         for name in &names {
             let is_found = match way {
-                "cold" | "warm" => reads.get_on_demand(secrets, SECRETS_NAMESPACE, name).await?.is_some(),
+                "cold" | "warm" => reads.get(secrets, SECRETS_NAMESPACE, name).await?.is_some(),
                 "tracked-get" => reads.get(secrets.metadata(), SECRETS_NAMESPACE, name).await?.is_some(),
                 _ => api.get_opt(name).await?.is_some(),
             };

@@ -83,7 +83,7 @@ impl View for OurView {
         let services = Cache::builder().stream(stream::iter(list).map(Ok).chain(stream::pending())).build();
         let pods = cache_of(pods);
         Self(Derived::map("addresses", &services, move |inputs, _, service| {
-            Ok(Some(sorted(inputs.list_parts(&pods, &query_of(service), ready_address)?)))
+            Ok(Some(sorted(inputs.list(&pods.part(ready_address), &query_of(service))?)))
         }))
     }
 

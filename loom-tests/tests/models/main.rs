@@ -2,6 +2,7 @@
 
 mod feeds;
 mod lists;
+mod mirrors;
 mod queues;
 mod schedules;
 mod tables;

@@ -3,9 +3,9 @@
 use crate::{beside, model};
 use loom::thread;
 use modelled_core::{
-    FeedEvent, ObjectKey, ResourceVersion, Subscription,
+    FeedEvent, ObjectKey, ResourceVersion,
     schedule::{Cause, Effect, Ending, Jobs, Run, Scheduler, State, Transition, Write},
-    table::{RowChange, Table, TableSnapshot, TermSpace},
+    table::{Table, TableSubscription, Term},
 };
 use std::{iter, sync::Arc, time::Duration};
 
@@ -40,7 +40,7 @@ fn key(name: &str) -> ObjectKey {
 
 fn state(version: &str) -> State {
     let version: Option<ResourceVersion> = Some(ResourceVersion::new(version));
-    State { uid: TermSpace::BUILT_IN.term("uid"), version, has_finalizers: false, is_terminating: false }
+    State { uid: Term::of("uid"), version, has_finalizers: false, is_terminating: false }
 }
 
 /// Its one row holds the version of "child".
@@ -48,7 +48,7 @@ type Cache = Table<u8, &'static str>;
 
 struct Owner {
     scheduler: Scheduler<Unexplained>,
-    changes: Subscription<TableSnapshot<u8, &'static str>, RowChange<u8, &'static str>>,
+    changes: TableSubscription<u8, &'static str>,
 }
 
 impl Owner {
@@ -57,7 +57,7 @@ impl Owner {
             let FeedEvent::Change(change) = event else { continue };
             let [old, new] = [change.old_value(), change.new_value()].map(|it| it.copied().map(state));
             let transition: Transition =
-                Transition { resource: TermSpace::BUILT_IN.term("rows"), key: key("child"), old, new };
+                Transition { resource: Term::of("rows"), key: key("child"), old, new };
             self.scheduler.wake(&change, || Some(transition), || Unexplained);
         }
     }
@@ -81,7 +81,7 @@ fn runs_again_after_a_create(is_changed_by_another: bool) -> bool {
         }
         // Loom cannot see the log's lock, so it would never let the owner in before the answer.
         thread::yield_now();
-        let (resource, effect) = (TermSpace::BUILT_IN.term("rows"), Effect::Created(state("1")));
+        let (resource, effect) = (Term::of("rows"), Effect::Created(state("1")));
         run.writes.note(Write { resource, key: key("child"), effect, before: Default::default() });
     });
     owner.collect();

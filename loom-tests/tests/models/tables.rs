@@ -1,8 +1,8 @@
 use crate::{beside, model};
 use modelled_core::{
-    FeedEvent, Subscription,
+    FeedEvent,
     dependency::{Dependencies, Lease, Recorder},
-    table::{Index, Query, RowChange, Table, TableSnapshot},
+    table::{Index, Query, Table, TableSubscription, Update},
 };
 use std::{iter, sync::Arc};
 
@@ -23,7 +23,7 @@ impl World {
 
 struct Owner {
     dependencies: Dependencies<&'static str>,
-    changes: Subscription<TableSnapshot<u8, u8>, RowChange<u8, u8>>,
+    changes: TableSubscription<u8, u8>,
 }
 
 impl Owner {
@@ -100,7 +100,7 @@ fn a_tracked_part_against_a_write_that_changes_it() {
 }
 
 #[test]
-fn a_query_that_installs_its_index_against_a_write() {
+fn a_query_by_another_tables_index_against_a_write() {
     model(|| {
         let (world, owner) = start();
         let foreign: Index<u8, u8> = Table::<u8, u8>::new().add_index(|value| [*value]);
@@ -163,7 +163,7 @@ fn keeping_a_lease_against_voiding_it() {
             // The write stands for the notice that carries the term to the owner.
             world.table.insert(1, 0);
             owner.collect();
-            owner.dependencies.wake_topic(term, || ());
+            owner.dependencies.wake_for(world.table.term_space(), &Update::<u8, u8>::Voided(term));
             owner.hands_out_app()
         });
         let is_kept = world.recorder.begin("app").keep(&lease);

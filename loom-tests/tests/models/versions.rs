@@ -1,9 +1,10 @@
 use crate::{beside, model, model_within};
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use modelled_core::{
+    KeyRef,
     Observation::{self, *},
     RefIndex, ResourceVersionMap, Scope,
-    ledger::{Identity, Incoming, KeyRef, Outcome, Record, SharedLedger},
+    ledger::{Identity, Incoming, Outcome, Record, SharedLedger},
 };
 use std::sync::Arc;
 

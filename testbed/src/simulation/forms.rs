@@ -103,10 +103,10 @@ impl Form for OnDemandCache<ConfigMap> {
     }
 
     async fn get(&self, reads: &Reads, namespace: &str, name: &str) -> Result<Option<Arc<ConfigMap>>, Error> {
-        reads.get_on_demand(self, namespace, name).await
+        reads.get(self, namespace, name).await
     }
 
     async fn list(&self, reads: &Reads, query: &Query<Self::Stored>) -> Objects {
-        reads.list_on_demand(self, query).await
+        reads.list(self, query).await
     }
 }

@@ -142,5 +142,5 @@ fn the_writes_of_earlier_runs_do_not_pile_up() {
         bench.update(&run);
         bench.end(&run, SUCCEEDED);
     }
-    assert_eq!(bench.begin_app().writes.awaited_by(TermSpace::BUILT_IN, None).len(), 1);
+    assert_eq!(bench.begin_app().writes.awaited_by(Table::<(), ()>::new().term_space(), None).len(), 1);
 }

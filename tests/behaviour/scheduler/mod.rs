@@ -6,10 +6,10 @@ mod lifetimes;
 mod order;
 
 use kube_lockfree_core::{
-    FeedEvent, ObjectKey, ResourceVersion, Subscription,
+    FeedEvent, ObjectKey, ResourceVersion,
     queue::{Priority, Work},
     schedule::{Before, Cause, Effect, Ended, Ending, Run, Scheduler, State, Transition, Write},
-    table::{RowChange, Table, TableSnapshot, TermSpace},
+    table::{Table, TableSubscription, Term},
 };
 use std::{sync::Arc, time::Duration};
 
@@ -41,7 +41,7 @@ pub fn version(number: u64) -> ResourceVersion {
 }
 
 pub fn state(number: u64) -> State {
-    let uid = TermSpace::BUILT_IN.term("uid");
+    let uid = Term::of("uid");
     State { uid, version: Some(version(number)), has_finalizers: false, is_terminating: false }
 }
 
@@ -53,7 +53,7 @@ fn is_about(delay: Duration, full: u64) -> bool {
 pub struct Bench {
     scheduler: Scheduler<Why>,
     cache: Table<ObjectKey, u64>,
-    changes: Subscription<TableSnapshot<ObjectKey, u64>, RowChange<ObjectKey, u64>>,
+    changes: TableSubscription<ObjectKey, u64>,
     now: Duration,
     last_version: u64,
 }
@@ -109,7 +109,7 @@ impl Bench {
         let held: Option<State> = self.cache.get(&key(row)).map(state);
         let newest: Option<ResourceVersion> = self.cache.snapshot().iter().map(|it| *it.1).max().map(version);
         let before: Before = Before { cache: self.cache.term_space(), newest, held };
-        Write { resource: TermSpace::BUILT_IN.term("rows"), key: key(row), effect, before: [before].into() }
+        Write { resource: Term::of("rows"), key: key(row), effect, before: [before].into() }
     }
 
     /// Sends an update of "child" that is conditional on the cached version. Returns the new version too.
@@ -174,6 +174,6 @@ impl Bench {
 }
 
 fn transition(row: &str, old: Option<u64>, new: Option<u64>) -> Transition {
-    let resource = TermSpace::BUILT_IN.term("rows");
+    let resource = Term::of("rows");
     Transition { resource, key: key(row), old: old.map(state), new: new.map(state) }
 }
