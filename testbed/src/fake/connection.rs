@@ -46,6 +46,11 @@ impl Connection {
         !self.client.is_closed()
     }
 
+    /// Whether it has [gone silent](Self::go_silent).
+    pub fn is_silent(&self) -> bool {
+        self.is_silent.load(Relaxed)
+    }
+
     /// Sends an event, with its fields in the real server's order.
     pub fn send(&mut self, kind: &str, object: &Value) {
         let object = self.request.view(object);
@@ -94,14 +99,14 @@ impl Connection {
 
     /// Ends the response in good order. Events in flight are lost.
     pub fn close(&mut self) {
-        if !self.is_silent.load(Relaxed) {
+        if !self.is_silent() {
             self.client.close_channel();
         }
     }
 
     /// Resets the connection. Events in flight are lost.
     pub fn reset(&mut self) {
-        if !self.is_silent.load(Relaxed) {
+        if !self.is_silent() {
             self.client.unbounded_send(Err(io::ErrorKind::ConnectionReset.into())).ok();
         }
         self.close();

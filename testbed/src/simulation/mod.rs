@@ -211,7 +211,8 @@ async fn play<F: Form>(mut rng: Rng, scale: Scale, keeps_graph: bool) -> Report 
         if count_children(&child_server).values().any(|count| *count > 1) {
             faults.push("an owner has two children".into());
         }
-        for (server, health) in [(&owner_server, owners.health()), (&input_server, inputs.health())] {
+        for (server, health) in [(&mut owner_server, owners.health()), (&mut input_server, inputs.health())] {
+            server.cut_off_late_watches();
             if server.cut_off_for() >= LONGEST_BLINDNESS {
                 long_outages += 1;
                 // Bad objects alone would keep it from `Healthy`, and prove nothing.

@@ -72,6 +72,14 @@ impl Server {
         self.bad.iter().any(|number| self.objects[number].name_any() == name)
     }
 
+    /// A watch whose slow answer was decided before a cut-off opens after it. This cuts that off too.
+    pub(super) fn cut_off_late_watches(&mut self) {
+        if self.cut_off_at.is_some() && !self.fake.with_watches(|all| all.iter().all(Connection::is_silent)) {
+            self.fake.each_watch(Connection::go_silent);
+            self.cut_off_at = Some(Instant::now());
+        }
+    }
+
     /// How long no watch has been able to hear from the server.
     pub(super) fn cut_off_for(&self) -> Duration {
         self.cut_off_at.map_or(Duration::ZERO, |at| at.elapsed())
