@@ -82,7 +82,8 @@ async fn five_controllers_make_one_watch_and_each_says_why_it_ran_and_what_it_re
     assert_eq!(cluster.watches_of("secrets").await?, before + 1);
 
     let input = |query: Option<&str>| json!({ "cache": "Secret", "query": query, "objects": ["two/tls"], "readers": ["one/owner"] });
-    let graph = json!({ "controller": "ConfigMap", "inputs": [input(None), input(Some("in two"))] });
+    let graph =
+        json!({ "controller": "ConfigMap", "inputs": [input(None), input(Some("in two"))], "views": [] });
     assert_eq!(json!(controllers[0].0.graph()), graph);
 
     let dynamic = caches.get_with::<DynamicObject>(&ApiResource::erase::<Namespace>(&()));
