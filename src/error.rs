@@ -154,8 +154,8 @@ impl Error {
         self.with(|details| details.object = object.cloned())
     }
 
-    pub(crate) fn outranking(self) -> Self {
-        self.with(|details| details.is_outranked = true)
+    pub(crate) fn outranked(self, is_outranked: bool) -> Self {
+        self.with(|details| details.is_outranked = is_outranked)
     }
 
     pub(crate) fn is_outranked(&self) -> bool {

@@ -95,7 +95,7 @@ impl<S: Hash + Ord + Clone, K: Hash + Eq + Clone, V: PartialEq> Derivation<S, K,
     pub(super) fn rank_failures(&mut self, of_unknown_row: Option<&Error>) {
         let known = self.first_failures().map(|(source, error)| (Some(source), error));
         let least = known.chain(of_unknown_row.map(|error| (None, error))).min_by_key(|(source, _)| *source);
-        let least = least.map(|(source, error)| (source.cloned(), error.clone().outranking()));
+        let least = least.map(|(source, error)| (source.cloned(), error.clone().outranked(true)));
         if least != self.outranking {
             self.outranking = least;
             self.claims.touch_all();

@@ -207,7 +207,8 @@ impl<C: Collection + 'static, K: RowKey, V: PartialEq + Send + Sync + 'static, R
             state.error(key).or_else(|| state.coverage().stale_reason(|| inputs.namespace)).cloned();
         match (inputs.fatal.into_inner(), given) {
             (None, Ok(Ok(rows))) => Outcome::Gave(rows, outdated.map(|error| error.of_row(name, key))),
-            (Some(error), _) | (None, Ok(Err(error))) => failed(error),
+            // The gap that an input's outranked row stands for is none of this collection's.
+            (Some(error), _) | (None, Ok(Err(error))) => failed(error.outranked(false)),
             (None, Err(_)) => failed(Error::panicked(&"its function".into(), "it", key)),
         }
     }

@@ -248,6 +248,10 @@ async fn a_source_row_that_fails_is_the_error_of_each_read_that_it_could_change(
         assert_eq!(shown(owner.reads().get_by(&by_name, name).await), expected, "{name}");
     }
 
+    let input = by_name.clone();
+    let joined = Derived::map("joined", &later, move |inputs, _, _| inputs.get_by(&input, "z"));
+    assert_eq!(owner.count(&joined, Query::all()).await, "Undecodable");
+
     first.put("ns/m", good("mended"));
     pass(1).await;
     assert!(owner.is_triggered());
