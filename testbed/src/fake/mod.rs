@@ -31,7 +31,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 use tokio::time::sleep;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, retry::RetryLayer};
 
 type Chunks = BoxStream<'static, io::Result<Bytes>>;
 
@@ -58,17 +58,29 @@ impl Default for FakeServer {
 impl FakeServer {
     /// A client that retries 429, 503 and 504 as kube's default one does.
     pub fn client(&self) -> Client {
+        self.client_with(Some(RetryPolicy::server_retry()))
+    }
+
+    /// A client with this policy for retries, or with none.
+    pub fn client_with(&self, retries: Option<RetryPolicy>) -> Client {
         let server = self.clone();
         let serve = move |request: http::Request<Body>| {
             let (server, parsed) = (server.clone(), Request::parse(&request));
             async move {
                 let body = request.into_body().collect_bytes().await?;
-                let (code, chunks) = server.respond(parsed, &body).await?;
-                let body = StreamBody::new(chunks.map_ok(Frame::data));
-                Ok::<_, BoxError>(http::Response::builder().status(code).body(body)?)
+                let mut response = http::Response::builder();
+                let answer = server.answer_to(&parsed).await;
+                if let Answer::RetryAfter(_, seconds) = answer {
+                    response = response.header(http::header::RETRY_AFTER, seconds);
+                }
+                let (code, chunks) = server.respond(parsed, &body, answer).await?;
+                Ok::<_, BoxError>(response.status(code).body(StreamBody::new(chunks.map_ok(Frame::data)))?)
             }
         };
-        Client::new(ServiceBuilder::new().retry(RetryPolicy::server_retry()).service_fn(serve), "default")
+        Client::new(
+            ServiceBuilder::new().option_layer(retries.map(RetryLayer::new)).service_fn(serve),
+            "default",
+        )
     }
 
     /// Decides from now on how each request is answered.
@@ -159,44 +171,48 @@ impl FakeServer {
         }
     }
 
-    async fn respond(&self, request: Request, body: &[u8]) -> io::Result<(u16, Chunks)> {
+    /// Waits out its delays.
+    async fn answer_to(&self, request: &Request) -> Answer {
         let mut answer = {
             let mut state = self.state();
             state.requests.push(request.clone());
-            (state.policy)(&request)
+            (state.policy)(request)
         };
-        loop {
-            return Ok(match answer {
-                Answer::After(delay, next) => {
-                    sleep(delay).await;
-                    answer = *next;
-                    continue;
-                }
-                Answer::Hang => pending().await,
-                Answer::Unreachable => return Err(io::ErrorKind::ConnectionRefused.into()),
-                Answer::Status(code) => (code, whole(status(code).to_string())),
-                Answer::Text(text) => (200, whole(text)),
-                Answer::Stall(text) => (200, whole(text).chain(stream::pending()).boxed()),
-                _ if request.verb == Verb::Watch => {
-                    (200, self.watch(request, !matches!(answer, Answer::EndlessList)))
-                }
-                _ => match (self.serve(&request, body, &answer), answer) {
-                    (_, Answer::Lost) => return Err(io::ErrorKind::ConnectionReset.into()),
-                    ((code, page), Answer::Trickle(pause)) => {
-                        let page = page.to_string();
-                        let parts = Vec::from_iter(
-                            page.as_bytes().chunks(page.len().div_ceil(10)).map(Bytes::copy_from_slice),
-                        );
-                        let slowly = move |part: Bytes| async move {
-                            sleep(pause).await;
-                            Ok(part)
-                        };
-                        (code, stream::iter(parts).then(slowly).boxed())
-                    }
-                    ((code, page), _) => (code, whole(page.to_string())),
-                },
-            });
+        while let Answer::After(delay, next) = answer {
+            sleep(delay).await;
+            answer = *next;
         }
+        answer
+    }
+
+    async fn respond(&self, request: Request, body: &[u8], answer: Answer) -> io::Result<(u16, Chunks)> {
+        Ok(match answer {
+            Answer::Hang => pending().await,
+            Answer::Unreachable => return Err(io::ErrorKind::ConnectionRefused.into()),
+            Answer::Status(code) | Answer::RetryAfter(code, _) => (code, whole(status(code).to_string())),
+            Answer::Text(text) => (200, whole(text)),
+            Answer::Stall(text) => (200, whole(text).chain(stream::pending()).boxed()),
+            Answer::Buffered if request.verb == Verb::Watch => {
+                let (first, rest) = self.watch(request, &answer).fuse().into_future().await;
+                (200, stream::iter(first).chain(rest).boxed())
+            }
+            _ if request.verb == Verb::Watch => (200, self.watch(request, &answer)),
+            _ => match (self.serve(&request, body, &answer), answer) {
+                (_, Answer::Lost) => return Err(io::ErrorKind::ConnectionReset.into()),
+                ((code, page), Answer::Trickle(pause)) => {
+                    let page = page.to_string();
+                    let parts = Vec::from_iter(
+                        page.as_bytes().chunks(page.len().div_ceil(10)).map(Bytes::copy_from_slice),
+                    );
+                    let slowly = move |part: Bytes| async move {
+                        sleep(pause).await;
+                        Ok(part)
+                    };
+                    (code, stream::iter(parts).then(slowly).boxed())
+                }
+                ((code, page), _) => (code, whole(page.to_string())),
+            },
+        })
     }
 
     /// The code and the body of the answer to anything but a watch.
@@ -208,7 +224,16 @@ impl FakeServer {
             Verb::Get => {
                 self.state().storage.get(&request.path(), matches!(answer, Answer::Outdated)).ok_or(404)
             }
-            _ => self.state().storage.page(request).ok_or(410),
+            Verb::ExactProbe
+                if request.parameter("resourceVersion").parse().unwrap_or(0)
+                    > self.state().storage.revision =>
+            {
+                Err(504)
+            }
+            _ => match answer {
+                Answer::From(earlier) => earlier.clone().page(request).ok_or(410),
+                _ => self.state().storage.page(request).ok_or(410),
+            },
         };
         found.map_or_else(|code| (code, status(code)), |found| (200, found))
     }
@@ -241,12 +266,13 @@ impl FakeServer {
         }
     }
 
-    fn watch(&self, request: Request, ends_initial_events: bool) -> Chunks {
+    fn watch(&self, request: Request, answer: &Answer) -> Chunks {
         let State { storage, connections, .. } = &mut *self.state();
+        let storage: &Storage = if let Answer::From(earlier) = answer { earlier } else { storage };
         let (mut connection, chunks) = Connection::open(request.clone());
         if request.is_streaming_list() {
             storage.selected(&request).for_each(|object| connection.send("ADDED", object));
-            if ends_initial_events {
+            if !matches!(answer, Answer::EndlessList) {
                 let annotations = json!({ "k8s.io/initial-events-end": "true" });
                 let metadata =
                     json!({ "resourceVersion": storage.revision.to_string(), "annotations": annotations });

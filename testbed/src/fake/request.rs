@@ -1,5 +1,6 @@
 //! A request to the fake server, and the ways in which it can be answered.
 
+use super::Storage;
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, time::Duration};
 use tokio::time::Instant;
@@ -13,6 +14,8 @@ pub enum Verb {
     Watch,
     /// A list of one object's metadata, as a rewind check or a wait for a write makes.
     Probe,
+    /// The same at an exact revision, which only the storage can answer.
+    ExactProbe,
     /// One object.
     Get,
     /// A create, update, patch or delete.
@@ -30,7 +33,8 @@ pub struct Request {
     name: Option<String>,
     pub(super) subresource: Option<String>,
     pub(super) method: http::Method,
-    is_for_metadata: bool,
+    /// Its `Accept` header, or the empty string.
+    pub accept: String,
     parameters: BTreeMap<String, String>,
 }
 
@@ -57,6 +61,12 @@ pub enum Answer {
     Outdated,
     /// Makes a write, and then breaks the connection.
     Lost,
+    /// An error with this code, and a `Retry-After` of so many seconds.
+    RetryAfter(u16, u64),
+    /// Serves a watch as some proxies do: its headers come with its first event, or with its end.
+    Buffered,
+    /// Serves a list or a streaming list from an earlier state, as a watch cache that is out of step does.
+    From(Box<Storage>),
     /// Another answer, after a delay.
     After(Duration, Box<Answer>),
 }
@@ -82,12 +92,13 @@ impl Request {
             [_, name] => (None, Some(name), None),
             _ => (None, None, None),
         };
-        let is_for_metadata = request.headers().contains_key(http::header::ACCEPT);
+        let accept = request.headers().get(http::header::ACCEPT).and_then(|it| it.to_str().ok());
         let verb = match parameters.get("limit").map(String::as_str) {
             _ if !request.method().is_safe() => Verb::Write,
             _ if name.is_some() => Verb::Get,
             _ if parameters.contains_key("watch") => Verb::Watch,
-            Some("1") | None if is_for_metadata => Verb::Probe,
+            _ if parameters.get("resourceVersionMatch").is_some_and(|it| it == "Exact") => Verb::ExactProbe,
+            Some("1") | None if accept.is_some() => Verb::Probe,
             _ => Verb::List,
         };
         let [namespace, name, subresource] = [namespace, name, subresource].map(|part| part.map(Into::into));
@@ -98,7 +109,7 @@ impl Request {
             name,
             subresource,
             method: request.method().clone(),
-            is_for_metadata,
+            accept: accept.unwrap_or_default().into(),
             parameters,
         }
     }
@@ -110,7 +121,7 @@ impl Request {
 
     /// As much of `object` as it asks for.
     pub(super) fn view(&self, object: &Value) -> Value {
-        if !self.is_for_metadata || object["kind"] == "Status" {
+        if self.accept.is_empty() || object["kind"] == "Status" {
             return object.clone();
         }
         json!({ "apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": object["metadata"] })
