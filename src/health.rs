@@ -17,12 +17,12 @@ use std::fmt;
 pub enum Health {
     /// Every watch has listed and works, and every object deserializes.
     Healthy,
-    /// Some watches fail, or some objects do not deserialize or cannot be fetched, or their reconciles hang or panic.
+    /// Some watches fail or are new and have yet to list, or some objects do not deserialize or cannot be fetched, or their reconciles hang or panic.
     /// The rest is current.
     Degraded(Vec<Error>),
-    /// The cache is not ready: a watch has yet to list.
+    /// The cache has never been ready: it waits for its first lists.
     Starting(Vec<Error>),
-    /// Every watch fails. The cache shows its last good state. Or hung reconciles leave a controller no slot.
+    /// Every watch that has listed fails. The cache shows its last good state. Or hung reconciles leave a controller no slot.
     Stale(Vec<Error>),
     /// The cache will never change again.
     Stopped(Error),

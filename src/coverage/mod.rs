@@ -116,6 +116,11 @@ impl Coverage {
         self.progress.map_or_else(|| self.watch_sets.iter().all(|it| it.is_ready()), |it| it.is_ready)
     }
 
+    /// Whether it is ready, and waits for no watch that was added since.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.progress.map_or_else(|| self.watch_sets.iter().all(|it| it.is_settled()), |it| it.is_ready)
+    }
+
     /// Whether some watch has listed, and has not lapsed.
     pub(crate) fn is_working(&self) -> bool {
         self.watch_sets.iter().any(|watches| watches.is_working())

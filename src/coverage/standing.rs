@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-/// How long a request or a first list may go without progress. A server gives up on a list after 60 s.
+/// How long a watch may go without progress before that is an error.
 pub const PATIENCE: Duration = Duration::from_secs(50);
 
 /// Jitter makes each delay up to twice as long.
@@ -117,6 +117,11 @@ impl Standing {
         self.failure.is_some()
     }
 
+    /// Whether tracked reads can no longer rely on it.
+    pub fn has_lapsed(&self) -> bool {
+        self.lapse.is_some()
+    }
+
     /// Whether its optional kind is absent.
     pub fn is_absent(&self) -> bool {
         self.is_absent
@@ -203,8 +208,18 @@ impl Standing {
     pub fn rewind(&mut self, current_at: Instant) {
         tracing::warn!(source = %self.name, "the cluster's revision went backwards; relisting");
         self.reports.push_back(Report::Rewound);
+        let error = Error::new(ErrorKind::Expired, &self.name, "the cluster's revision went backwards");
+        self.fail_until_listed(error, current_at);
+        if self.has_had_a_setback_lately() {
+            self.back_off();
+        } else {
+            self.note_setback();
+        }
+    }
+
+    /// Says that the watch does not work until its list is complete. Unlike [`Self::fail`], that leaves the list under way.
+    pub fn fail_until_listed(&mut self, error: Error, current_at: Instant) {
         if self.failure.is_none() {
-            let error = Error::new(ErrorKind::Expired, &self.name, "the cluster's revision went backwards");
             let behind = WatchChange::Failing(error.clone(), self.wall_time(current_at));
             self.reports.push_back(Report::Changed(behind));
             self.failure = Some(Failure {
@@ -214,11 +229,6 @@ impl Standing {
                 missing_since: None,
                 ends_with_a_list: true,
             });
-        }
-        if self.has_had_a_setback_lately() {
-            self.back_off();
-        } else {
-            self.note_setback();
         }
     }
 

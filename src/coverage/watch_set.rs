@@ -22,11 +22,11 @@ pub(super) struct WatchSet {
     unlisted: MapSnapshot<WatchId, SystemTime>,
     /// Unlisted and not lapsed, each with the error that reads wait on.
     pub(super) awaited: MapSnapshot<WatchId, Error>,
-    /// Unlisted, and lapsed with a refusal.
-    refused: SetSnapshot<WatchId>,
     /// With when each was last known to be current.
     failing: MapSnapshot<WatchId, (Error, SystemTime)>,
     pub(super) lapsed: MapSnapshot<WatchId, Error>,
+    /// Whether it has ever been settled while it had a watch.
+    has_been_ready: bool,
 }
 
 impl WatchSet {
@@ -58,9 +58,6 @@ impl WatchSet {
             WatchChange::Lapsed(error) => {
                 self.awaited.remove(&id);
                 self.lapsed.insert(id, error.clone());
-                if error.is_refusal() && self.unlisted.contains_key(&id) {
-                    self.refused.insert(id);
-                }
             }
             WatchChange::Removed => {
                 let extent = self.watches.get(&id).cloned().unwrap_or_default();
@@ -71,12 +68,12 @@ impl WatchSet {
                 self.watches.remove(&id);
             }
         }
+        self.has_been_ready |= !self.watches.is_empty() && self.is_settled();
     }
 
     fn mark_working(&mut self, id: WatchId) {
         self.unlisted.remove(&id);
         self.awaited.remove(&id);
-        self.refused.remove(&id);
         self.failing.remove(&id);
         self.lapsed.remove(&id);
     }
@@ -104,9 +101,25 @@ impl WatchSet {
         }
     }
 
-    /// Ready once each watch has listed or is refused, unless all are refused.
+    /// Whether each watch has listed or lapsed, and not all have lapsed before they listed.
+    pub(super) fn is_settled(&self) -> bool {
+        self.awaited.is_empty() && !self.has_all(&self.unlisted)
+    }
+
+    /// A watch that is added later does not take this back.
     pub(super) fn is_ready(&self) -> bool {
-        self.unlisted.len() == self.refused.len() && !self.has_all(&self.unlisted)
+        self.has_been_ready || self.is_settled()
+    }
+
+    /// Whether every watch of rows that has listed fails. While there is none, that is asked of the followers.
+    fn is_stale(&self) -> bool {
+        let is_follower = |id: &&WatchId| self.followers.contains(*id);
+        let listed_followers = self.followers.iter().filter(|id| !self.unlisted.contains_key(*id)).count();
+        let failing = || self.failing.keys().filter(|id| !self.unlisted.contains_key(*id));
+        match self.watches.len() - self.unlisted.len() - listed_followers {
+            0 => !self.failing.is_empty() && failing().count() == listed_followers,
+            of_rows => failing().filter(|id| !is_follower(id)).count() == of_rows,
+        }
     }
 
     pub(super) fn is_working(&self) -> bool {
@@ -115,12 +128,16 @@ impl WatchSet {
 
     pub(super) fn health(&self) -> Health {
         let mut errors = Vec::from_iter(self.failing.values().map(|(error, _)| error.clone()));
+        if self.is_ready() {
+            let slow = self.unlisted.keys().filter(|id| !self.failing.contains_key(*id));
+            errors.extend(slow.filter_map(|id| self.awaited.get(id).or(self.lapsed.get(id))).cloned());
+        }
         errors.sort_by(|a, b| a.origin().cmp(b.origin()));
         match () {
             () if !self.is_ready() => Health::Starting(errors),
             () if errors.is_empty() && self.absent.is_empty() => Health::Healthy,
             () if errors.is_empty() => Health::Absent(vec![self.name.to_string()]),
-            () if self.has_all(&self.failing) => Health::Stale(errors),
+            () if self.is_stale() => Health::Stale(errors),
             () => Health::Degraded(errors),
         }
     }

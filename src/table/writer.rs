@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     CauseKind, Equivalent, Error, ErrorKind,
-    coverage::{CoverageChange, WatchChange, WatchId},
+    coverage::{Coverage, CoverageChange, WatchChange, WatchId},
     latch::Latch,
     runtime::Runtime,
 };
@@ -114,15 +114,27 @@ where
 }
 
 impl<K, V, T> Table<K, V, T> {
-    /// Waits until the table is ready. A plain one always is. A mirror is once each of its watches has listed or is
-    /// refused, unless all are refused.
+    /// Waits until the table is ready, which it then stays. A plain one always is. A mirror is once each of its watches
+    /// has listed or [lapsed](crate::coverage::Standing), and one has listed.
     ///
     /// # Errors
     /// [`ErrorKind::Stopped`] if it has stopped.
     pub async fn ready(&self) -> Result<(), Error> {
+        self.wait_until(Coverage::is_ready).await
+    }
+
+    /// As [`Self::ready`], but it also waits for the watches that were added since.
+    ///
+    /// # Errors
+    /// As for [`Self::ready`].
+    pub async fn listed(&self) -> Result<(), Error> {
+        self.wait_until(Coverage::is_settled).await
+    }
+
+    async fn wait_until(&self, holds: fn(&Coverage) -> bool) -> Result<(), Error> {
         let mut changes = None;
         loop {
-            match self.read(|state| (state.coverage().stopped().cloned(), state.coverage().is_ready())) {
+            match self.read(|state| (state.coverage().stopped().cloned(), holds(state.coverage()))) {
                 (Some(error), _) => return Err(error),
                 (None, true) => return Ok(()),
                 // The first event comes at once, so the check is repeated after subscribing.

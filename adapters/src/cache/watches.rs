@@ -49,13 +49,13 @@ impl<K: Watchable> Cache<K> {
 
     /// Waits until every watch added so far has listed.
     ///
-    /// A watch that the server refuses (forbidden, not found or rejected) is not waited for once
-    /// another has listed; [`Cache::health`] names it. Otherwise failing watches are retried for ever.
+    /// Once one has listed, it does not wait for a watch that the server refuses, or whose list has made no progress for
+    /// 50 s. [`Cache::health`] names those, and tracked reads that need them fail.
     ///
     /// # Errors
     /// [`ErrorKind::Stopped`] if the cache has stopped.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.objects().ready().await
+        self.objects().listed().await
     }
 
     /// As [`Cache::ready`], but gives up after `patience`. Use it at start-up to fail on missing RBAC.
