@@ -18,11 +18,15 @@ pub(crate) fn unfetched(kind: ErrorKind, origin: &Arc<str>, key: KeyRef<'_>, rea
 }
 
 pub(crate) fn from_fetch(origin: &Arc<str>, key: KeyRef<'_>, error: &kube::Error) -> Error {
-    let (kind, reason) = match error {
+    let (kind, reason) = from_request(error);
+    unfetched(kind, origin, key, &reason)
+}
+
+pub(crate) fn from_request(error: &kube::Error) -> (ErrorKind, String) {
+    match error {
         kube::Error::Api(status) => from_status(status),
         other => (ErrorKind::Unavailable, other.to_string()),
-    };
-    unfetched(kind, origin, key, &reason)
+    }
 }
 
 pub(crate) fn unnamed(origin: &Arc<str>) -> Error {
@@ -38,12 +42,11 @@ pub(crate) fn from_watcher(origin: &Arc<str>, error: &watcher::Error) -> Error {
         }
         WatchError(status) => from_status(status),
         InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => match error {
-            kube::Error::Api(status) => from_status(status),
             kube::Error::SerdeError(error) if !error.is_eof() => (
                 ErrorKind::Undecodable,
                 format!("an object does not deserialize: {}", redact::decode_error(error)),
             ),
-            other => (ErrorKind::Unavailable, other.to_string()),
+            other => from_request(other),
         },
         NoResourceVersion => (ErrorKind::Unavailable, error.to_string()),
     };

@@ -65,7 +65,7 @@ impl Fault {
                 fleet.seed(&[Kind::App]).await
             }
             Self::ApiServerFrozen => {
-                felt(operator, "has not opened the watch", async { plane.signal_apiserver("STOP") }).await?;
+                felt(operator, "the watch has not opened", async { plane.signal_apiserver("STOP") }).await?;
                 plane.signal_apiserver("CONT")
             }
             Self::BadObject => {

@@ -7,6 +7,10 @@
 //! | --- | --- | --- |
 //! | this connection | up to [`LONGEST_SILENCE`] | [`TIME_TO_OPEN`] more |
 //! | the rewind checks too | one check's period and patience | the same |
+//!
+//! Some proxies hold a response's headers back until its first bytes, so a quiet watch does not open. But it does when
+//! the server ends it. So a request that has no answer is raced by a *short poll*, which is the same watch with a short
+//! timeout. If an answer comes only at its timeout, the next request is a *long poll*, which has that much longer to open.
 
 use futures::stream::AbortHandle;
 use std::time::Duration;
@@ -18,6 +22,12 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(125);
 const SILENCE_JITTER_MILLIS: u64 = 20_000;
 
 pub(super) const TIME_TO_OPEN: Duration = Duration::from_secs(10);
+
+pub(super) const TIME_TO_SHORT_POLL: Duration = Duration::from_secs(5);
+
+pub(super) const SHORT_POLL: Duration = Duration::from_secs(2);
+
+pub(super) const LONG_POLL: Duration = Duration::from_secs(30);
 
 /// A watch that is accepted may still end at once, with a 410 or with no word. One that lasts this long works.
 pub(super) const MIN_HEALTHY_LIFETIME: Duration = Duration::from_millis(500);
@@ -40,9 +50,9 @@ pub(super) struct Open {
 }
 
 impl Open {
-    pub(super) fn new(hang_up: AbortHandle) -> Self {
+    pub(super) fn new(hang_up: AbortHandle, since: Instant) -> Self {
         let jitter = Duration::from_millis(fastrand::u64(..SILENCE_JITTER_MILLIS));
-        Self { since: Instant::now(), longest_silence: LONGEST_SILENCE - jitter, hang_up }
+        Self { since, longest_silence: LONGEST_SILENCE - jitter, hang_up }
     }
 }
 

@@ -3,13 +3,9 @@
 //! Nothing marks the last of them. So while the latest event is a delete, a watch resumes one version
 //! earlier, and drops what it has passed on already.
 
-use super::wire::Unfinished;
 use kube_lockfree_core::{ObjectKey, ledger::Incoming};
 use kube_runtime::watcher::Event;
-use std::{
-    collections::HashSet,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::collections::HashSet;
 
 /// The deletes that a watch has had at its latest version.
 #[derive(Default)]
@@ -18,25 +14,21 @@ pub(super) struct TrailingDeletes {
     /// Keys and UIDs.
     deleted: HashSet<(ObjectKey, String)>,
     is_replaying: bool,
-    unfinished: Unfinished,
 }
 
 impl TrailingDeletes {
-    pub(super) fn for_the_wire(&self) -> Unfinished {
-        Arc::clone(&self.unfinished)
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         self.deleted.is_empty()
     }
 
-    /// Prepares for the watch to be reopened. Returns false if only a list can make sure of the deletes.
-    pub(super) fn resume(&mut self) -> bool {
+    /// Prepares for the watch to be reopened, and gives the version to resume from. If there are deletes and it gives none,
+    /// only a list can make sure of them.
+    pub(super) fn resume(&mut self) -> Option<u64> {
         // "0" is no version, but asks for any.
-        let version = self.version.parse().ok().filter(|version| *version > 1 && !self.is_empty());
-        self.unfinished.store(version.unwrap_or(0), Relaxed);
+        let version: Option<u64> =
+            self.version.parse().ok().filter(|version| *version > 1 && !self.is_empty());
         self.is_replaying = version.is_some();
-        self.is_empty() || self.is_replaying
+        Some(version? - 1)
     }
 
     /// Takes note of an event, and says whether to pass it on.

@@ -3,6 +3,7 @@
 use super::{
     info::WatchInfo,
     options::Options,
+    rewind::CheckErrors,
     server::{Events, Server},
 };
 use crate::{
@@ -31,6 +32,7 @@ pub(crate) struct Status<K: Watchable> {
     pub(crate) watches: SnapshotMap<WatchId, Arc<WatchInfo<K>>>,
     pub(crate) counters: Counters,
     pub(super) options: Options,
+    pub(super) check_errors: CheckErrors,
     pub(crate) fetching: OnceLock<Box<dyn Fetching>>,
 }
 
@@ -47,7 +49,8 @@ impl<K: Watchable> Status<K> {
     /// That of the watches, with the objects that cannot be shown or fetched.
     pub(crate) fn health(&self) -> Health {
         let of_fetches = self.fetching.get().map(|fetching| fetching.errors()).unwrap_or_default();
-        self.objects.snapshot().health().with_errors_of_objects(of_fetches.values())
+        let of_checks = self.check_errors.snapshot();
+        self.objects.snapshot().health().with_errors_of_objects(of_checks.values().chain(of_fetches.values()))
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -114,6 +117,7 @@ impl<K: Watchable, C> Watches<K, C> {
             watches: SnapshotMap::new(),
             counters: Counters::default(),
             options,
+            check_errors: CheckErrors::default(),
             fetching: OnceLock::new(),
         };
         (Self { status: Arc::new(status), commands }, inbox)

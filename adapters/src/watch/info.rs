@@ -3,7 +3,7 @@
 use super::{flag::Flag, server::Server};
 use crate::object::Watchable;
 use kube_lockfree_core::{Scope, coverage::Extent};
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 use tokio::sync::Semaphore;
 
 /// Writes that a lagging watch has yet to bring can be thousands, and must not add to the server's load.
@@ -17,6 +17,7 @@ pub(crate) struct WatchInfo<K: Watchable> {
     pub(super) extent: Arc<Extent>,
     pub(super) must_relist: Flag,
     pub(super) rewound: Flag,
+    pub(super) is_failing: AtomicBool,
     /// A permit for each request that asks what it should hold.
     pub(crate) questions: Semaphore,
 }
@@ -30,6 +31,7 @@ impl<K: Watchable> WatchInfo<K> {
             extent: Arc::new(extent),
             must_relist: Flag::default(),
             rewound: Flag::default(),
+            is_failing: AtomicBool::new(false),
             questions: Semaphore::new(MOST_QUESTIONS_AT_ONCE),
         }
     }

@@ -4,7 +4,7 @@ use super::{
     info::WatchInfo,
     options::Options,
     own::OwnWatch,
-    rewind::RewindCheck,
+    rewind::{CheckErrors, RewindCheck},
     server::Events,
     signal::{Signals, Step, signals},
     stream::CallersStream,
@@ -21,6 +21,7 @@ use std::{
 
 pub(super) struct Launcher<K: Watchable> {
     options: Options,
+    check_errors: CheckErrors,
     /// By kind, as kinds may be kept in different stores.
     checks: HashMap<K::DynamicType, Weak<RewindCheck<K>>>,
     /// Drives the checks, and yields whenever one is answered.
@@ -28,8 +29,13 @@ pub(super) struct Launcher<K: Watchable> {
 }
 
 impl<K: Watchable> Launcher<K> {
-    pub(super) fn new(options: Options) -> Self {
-        Self { options, checks: HashMap::new(), answers: SelectAll::new() }
+    pub(super) fn new(options: Options, check_errors: &CheckErrors) -> Self {
+        Self {
+            options,
+            check_errors: Arc::clone(check_errors),
+            checks: HashMap::new(),
+            answers: SelectAll::new(),
+        }
     }
 
     pub(super) fn launch(
@@ -59,7 +65,7 @@ impl<K: Watchable> Launcher<K> {
         if let Some(check) = self.checks.get(kind).and_then(Weak::upgrade) {
             return Some(check);
         }
-        let (check, answers) = RewindCheck::new(self.options.rewind_check?);
+        let (check, answers) = RewindCheck::new(self.options.rewind_check?, Arc::clone(&self.check_errors));
         self.answers.push(answers);
         if self.checks.len() > 2 * self.answers.len() {
             self.checks.retain(|_, check| check.strong_count() > 0);

@@ -2,25 +2,29 @@
 //!
 //! | it meets | and |
 //! | --- | --- |
-//! | an error | fails, hangs up and backs off. It lists again if events may have been lost |
+//! | an error | fails, hangs up and backs off. It lists again if events may have been lost, or after any error event but a 429 |
 //! | a 404 that shows an optional kind to be absent | counts as an empty list, backs off, and lists again |
 //! | a break, or a close at once | backs off, and fails if that is not the first setback lately |
 //! | any other close, or long silence | reopens from its version (`connection.rs`) |
 //! | a watch that does not open in time | fails, and goes on waiting until the request's deadline |
+//! | a list that is silent for long | the same |
 //! | a list that fails | lists the other way next, if it was told to use streaming lists |
+//! | a continue token that has expired | lists without pages next |
+//! | a list with no version | is rejected, and pauses for long |
 //!
 //! A failing watch recovers only while its request is open: at its first event, or once it has lasted.
 
 use super::{
-    connection::{Connection, MIN_HEALTHY_LIFETIME, Open, TIME_TO_OPEN},
+    connection::{Connection, LONG_POLL, MIN_HEALTHY_LIFETIME, Open, TIME_TO_OPEN},
     deletes::TrailingDeletes,
     info::WatchInfo,
     rewind::RewindCheck,
     server::{Events, Server},
     signal::Step,
     stream::loses_events,
+    throttling::{LONGEST_DELAY, Throttling},
     timer::Timer,
-    wire::Traffic,
+    wire::{Plan, Traffic},
 };
 use crate::{
     error,
@@ -32,11 +36,11 @@ use kube_lockfree_core::{
     coverage::{PATIENCE, Report, Standing},
     ledger::Incoming,
 };
-use kube_runtime::watcher::{self, Event, InitialListStrategy};
+use kube_runtime::watcher::{self, Event, InitialListStrategy, ListSemantic};
 use std::{
     collections::HashSet,
     mem,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
     time::Duration,
     vec,
@@ -56,6 +60,9 @@ struct Run {
     streamed: HashSet<ObjectKey>,
     deletes: TrailingDeletes,
     connection: Connection,
+    throttling: Throttling,
+    /// Whether the last watch request opened only at its timeout.
+    polls: bool,
 }
 
 pub(super) struct OwnWatch<K: Watchable> {
@@ -66,6 +73,8 @@ pub(super) struct OwnWatch<K: Watchable> {
     /// `None` when a list is due. It is made at a poll, as that needs a runtime.
     run: Option<Run>,
     uses_streaming_list: bool,
+    uses_pages: bool,
+    has_no_versions: bool,
     /// When this watch's own request was last heard from. In a streaming list, when that made progress.
     heard_at: Instant,
     /// When the watch was last known to be current, if it is not open now.
@@ -95,6 +104,8 @@ impl<K: Watchable> OwnWatch<K> {
             decoder: Arc::new(Decoder::new(&info.name, &server.dyntype)),
             run: None,
             uses_streaming_list: server.config.initial_list_strategy == InitialListStrategy::StreamingList,
+            uses_pages: true,
+            has_no_versions: false,
             heard_at: Instant::now(),
             current_at: Instant::now(),
             waited_to_open: Duration::ZERO,
@@ -108,6 +119,7 @@ impl<K: Watchable> OwnWatch<K> {
     }
 
     pub(super) fn drive(&mut self, standing: &mut Standing, cx: &mut Context<'_>) -> Poll<Step<K>> {
+        self.info.is_failing.store(standing.is_failing(), Relaxed);
         if self.info.rewound.take(cx) {
             standing.rewind(self.current_at.into_std());
             self.run = None;
@@ -120,7 +132,10 @@ impl<K: Watchable> OwnWatch<K> {
             self.close();
             self.run = None;
         }
-        if standing.is_absent() && self.run.is_none() && self.info.must_relist.take(cx) {
+        if (standing.is_absent() || self.has_no_versions)
+            && self.run.is_none()
+            && self.info.must_relist.take(cx)
+        {
             standing.pause_for(Duration::ZERO);
         }
         if self.pause.is_before(standing.paused_until(), cx) {
@@ -129,10 +144,24 @@ impl<K: Watchable> OwnWatch<K> {
         let run = self.run.get_or_insert_with(|| {
             // This list serves the requests made so far.
             self.info.must_relist.take(cx);
-            let deletes = TrailingDeletes::default();
-            let (events, traffic) = self.server.watch(self.uses_streaming_list, deletes.for_the_wire());
-            let (page, streamed, connection) = (vec::IntoIter::default(), HashSet::new(), Connection::Closed);
-            Run { events, traffic, page, is_listed: false, streamed, deletes, connection }
+            let (mut config, throttling) = (self.server.config.clone(), Throttling::default());
+            config.page_size.take_if(|_| !self.uses_pages);
+            if !self.uses_streaming_list {
+                config.initial_list_strategy = InitialListStrategy::ListWatch;
+            }
+            self.heard_at = Instant::now();
+            let (events, traffic) = self.server.watch(config, throttling.clone());
+            Run {
+                events,
+                traffic,
+                page: vec::IntoIter::default(),
+                is_listed: false,
+                streamed: HashSet::new(),
+                deletes: TrailingDeletes::default(),
+                connection: Connection::Closed,
+                throttling,
+                polls: false,
+            }
         });
         let polled = match run.page.next() {
             Some(object) => Poll::Ready(Some(Ok(Event::InitApply(object)))),
@@ -140,11 +169,7 @@ impl<K: Watchable> OwnWatch<K> {
         };
         match polled {
             Poll::Ready(Some(Ok(event))) => return Poll::Ready(self.on_event(event, standing)),
-            Poll::Ready(Some(Err(error))) => {
-                // kube lists again after this one.
-                run.is_listed &= !matches!(error, watcher::Error::NoResourceVersion);
-                self.on_error(error::from_watcher(&standing.name, &error), standing);
-            }
+            Poll::Ready(Some(Err(error))) => self.on_watcher_error(&error, standing),
             Poll::Ready(None) => return Poll::Ready(Step::End),
             Poll::Pending => {
                 if let Poll::Ready(Some(traffic)) = run.traffic.poll_next_unpin(cx) {
@@ -170,6 +195,8 @@ impl<K: Watchable> OwnWatch<K> {
                 (run.is_listed, run.streamed, run.page) = (true, HashSet::new(), vec::IntoIter::default());
                 (self.heard_at, self.current_at) = (Instant::now(), Instant::now());
                 self.relist.set(self.relist_period);
+                // Any state will do for a first list, but a later one must not take the cache back.
+                (self.uses_pages, self.server.config.list_semantic) = (true, ListSemantic::MostRecent);
                 if let Some(check) = &self.rewind_check {
                     check.ask_through(self.id);
                     check.start();
@@ -213,21 +240,28 @@ impl<K: Watchable> OwnWatch<K> {
     fn on_traffic(&mut self, traffic: Traffic, standing: &mut Standing) {
         let Some(run) = &mut self.run else { return };
         match traffic {
-            Traffic::Opening => {
+            Traffic::Opening(planned) => {
                 match run.connection {
                     Connection::Closed => run.connection = Connection::Opening { since: Instant::now() },
                     Connection::Opening { .. } => {}
                     // kube has an idle timeout of its own, at which it drops a request and sends another.
                     Connection::Open(_) => self.on_silence(standing),
                 }
-                self.run.take_if(|run| !run.deletes.resume());
+                self.run.take_if(|run| {
+                    run.polls &= !standing.is_failing();
+                    let version = run.deletes.resume();
+                    planned.send(Plan { version, is_long_poll: run.polls }).ok();
+                    version.is_none() && !run.deletes.is_empty()
+                });
             }
-            Traffic::Opened(hang_up) => {
+            Traffic::Opened { hang_up, held_since } => {
                 self.waited_to_open = Duration::ZERO;
                 if let Some(check) = &self.rewind_check {
                     check.ask_through(self.id);
                 }
-                (run.connection, self.heard_at) = (Connection::Open(Open::new(hang_up)), Instant::now());
+                run.connection =
+                    Connection::Open(Open::new(hang_up, held_since.unwrap_or_else(Instant::now)));
+                (run.polls, self.heard_at) = (held_since.is_some(), Instant::now());
                 standing.reports.push_back(Report::Contact);
             }
             Traffic::Heard if run.is_listed => {
@@ -235,11 +269,14 @@ impl<K: Watchable> OwnWatch<K> {
                 standing.reports.push_back(Report::Contact);
             }
             Traffic::Heard if self.uses_streaming_list => {}
-            Traffic::Heard => standing.on_list_bytes(),
-            Traffic::Page(objects, version) => {
-                run.page = objects.into_iter();
+            Traffic::Heard => {
+                self.heard_at = Instant::now();
+                standing.on_list_bytes();
+            }
+            Traffic::Items(objects) => run.page = objects.into_iter(),
+            Traffic::Page(version) => {
                 if let Some(check) = &self.rewind_check {
-                    check.saw(version.clone());
+                    check.saw(version);
                 }
             }
             Traffic::Closed(cause) => self.on_close(cause, standing),
@@ -257,6 +294,7 @@ impl<K: Watchable> OwnWatch<K> {
             None if lifetime < MIN_HEALTHY_LIFETIME => "the server closed the watch at once".into(),
             None => {
                 self.close();
+                standing.recover();
                 return standing.pause_for(LEAST_SPACING.saturating_sub(lifetime));
             }
         };
@@ -266,6 +304,25 @@ impl<K: Watchable> OwnWatch<K> {
         // Proxies cut idle connections. If the server is gone too, reopening will say so.
         tracing::debug!(source = %standing.name, reason, "reopening the watch");
         self.back_off(false, standing);
+    }
+
+    fn on_watcher_error(&mut self, cause: &watcher::Error, standing: &mut Standing) {
+        let mut error = error::from_watcher(&standing.name, cause);
+        let is_listing = self.run.as_ref().is_some_and(|run| !run.is_listed);
+        self.has_no_versions = is_listing && matches!(cause, watcher::Error::NoResourceVersion);
+        self.uses_pages &= !is_listing || self.uses_streaming_list || error.kind() != ErrorKind::Expired;
+        if self.has_no_versions {
+            let message = "its list has no resourceVersion, so the kind cannot be watched";
+            error = Error::new(ErrorKind::Rejected, &standing.name, message);
+        }
+        self.on_error(error, standing);
+        match cause {
+            _ if self.has_no_versions && standing.has_lapsed() => standing.pause_for(LONGEST_DELAY),
+            watcher::Error::WatchError(status) if status.code == 429 => {}
+            // The server may fail at the same event again.
+            watcher::Error::WatchError(_) | watcher::Error::NoResourceVersion => self.run = None,
+            _ => {}
+        }
     }
 
     fn on_error(&mut self, error: Error, standing: &mut Standing) {
@@ -327,11 +384,21 @@ impl<K: Watchable> OwnWatch<K> {
         let mut has_reached = |deadline: Option<Instant>| self.deadline.has_reached(deadline, cx);
         match &run.connection {
             Connection::Opening { since } if !standing.is_failing() => {
-                if !has_reached(Some(*since + TIME_TO_OPEN.saturating_sub(self.waited_to_open))) {
+                let patience = if run.polls { LONG_POLL + TIME_TO_OPEN } else { TIME_TO_OPEN };
+                if !has_reached(Some(*since + patience.saturating_sub(self.waited_to_open))) {
                     return false;
                 }
-                let reason = format!("the server has not opened the watch within {TIME_TO_OPEN:?}");
+                let reason = format!("the watch has not opened: {}", run.throttling.describe(patience));
                 standing.fail(unavailable(&standing.name, reason), self.current_at.into_std());
+            }
+            Connection::Closed if !run.is_listed && !standing.is_failing() => {
+                if !has_reached(Some(self.heard_at + PATIENCE)) {
+                    return false;
+                }
+                let reason = format!("its list makes no progress: {}", run.throttling.describe(PATIENCE));
+                let error = unavailable(&standing.name, reason);
+                tracing::warn!(source = %standing.name, %error, "watch failed");
+                standing.fail_until_listed(error, self.current_at.into_std());
             }
             Connection::Closed | Connection::Opening { .. } => return has_reached(None),
             Connection::Open(open) if run.is_listed && standing.is_failing() => {

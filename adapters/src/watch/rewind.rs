@@ -5,6 +5,9 @@
 //!
 //! All of a supervisor's watches of one kind share a check. It asks with the rights and selectors of the watch
 //! that opened last, and after a failure with those of the next. If it finds a rewind, they all list again.
+//!
+//! A check that keeps failing shows in health. When it works again they list too, as it may have missed a restore.
+//! So does one that finds the same rewind twice: an API server that ran through the restore replays what was lost.
 
 use super::{info::WatchInfo, timer::Timer};
 use crate::object::Watchable;
@@ -14,22 +17,33 @@ use futures::{
     stream::{self, BoxStream},
 };
 use kube_lockfree_core::{
-    ResourceVersion, WatchId,
+    Error, ErrorKind, ResourceVersion, SnapshotMap, WatchId,
     ledger::{Incoming, raise},
 };
 use std::{
     collections::BTreeMap,
     ops::Bound::{Excluded, Unbounded},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed},
     task::{Context, Poll, Waker, ready},
     time::Duration,
 };
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Up to this share is taken off each period, so that caches which began together do not ask together.
 const JITTER: f64 = 0.1;
+
+/// So many failures in a row are reported.
+const MOST_FAILURES: u32 = 3;
+
+const REPLAYED: &str = "its storage may be behind the API server: watches bring what a restore has undone";
+
+/// The error of each check that keeps failing.
+pub(super) type CheckErrors = Arc<SnapshotMap<WatchId, Error>>;
+
+/// It fails with no error where its watch fails too, as the watch reports that.
+type Request = BoxFuture<'static, Result<ResourceVersion, Option<Error>>>;
 
 /// Only the supervisor's task takes the lock, so it is never waited for.
 pub(super) struct RewindCheck<K: Watchable>(Mutex<State<K>>);
@@ -42,27 +56,37 @@ struct State<K: Watchable> {
     namespace: Option<String>,
     /// The latest version that any list, event or check has shown.
     newest: Option<ResourceVersion>,
+    /// What `newest` was at the last rewind.
+    lost: Option<ResourceVersion>,
     answered_at: Option<Instant>,
     next_at: Option<Instant>,
     timer: Timer,
     /// The request under way, and `newest` when it was sent: later events may overtake its answer.
-    request: Option<(BoxFuture<'static, Option<ResourceVersion>>, Option<ResourceVersion>)>,
+    request: Option<(Request, Option<ResourceVersion>)>,
+    failures: u32,
+    /// Its key among the errors.
+    id: WatchId,
+    errors: CheckErrors,
     driver: Waker,
 }
 
 impl<K: Watchable> RewindCheck<K> {
     /// The stream makes the requests, and yields at each answer. It ends when the check is dropped.
-    pub(super) fn new(period: Duration) -> (Arc<Self>, BoxStream<'static, ()>) {
+    pub(super) fn new(period: Duration, errors: CheckErrors) -> (Arc<Self>, BoxStream<'static, ()>) {
         let state = State {
             period,
             watches: BTreeMap::new(),
             asker: None,
             namespace: None,
             newest: None,
+            lost: None,
             answered_at: None,
             next_at: None,
             timer: Timer::default(),
             request: None,
+            failures: 0,
+            id: WatchId::unique(),
+            errors,
             driver: Waker::noop().clone(),
         };
         let check = Arc::new(Self(Mutex::new(state)));
@@ -102,7 +126,11 @@ impl<K: Watchable> RewindCheck<K> {
     }
 
     pub(super) fn leave(&self, id: WatchId) {
-        self.state().watches.remove(&id);
+        let mut state = self.state();
+        state.watches.remove(&id);
+        if state.watches.is_empty() {
+            state.forget_failures();
+        }
     }
 
     pub(super) fn ask_through(&self, id: WatchId) {
@@ -141,20 +169,60 @@ impl<K: Watchable> State<K> {
             let (answer, newest_then) = (ready!(request.poll_unpin(cx)), newest_then.take());
             self.request = None;
             let period = self.period.saturating_sub(self.period.mul_f64(JITTER * fastrand::f64()));
-            self.check_within(if answer.is_some() { period } else { period.min(PATIENCE) });
-            let Some(revision) = answer else {
-                self.asker =
-                    self.asker.and_then(|id| Some(*self.watches.range((Excluded(id), Unbounded)).next()?.0));
-                continue;
+            self.check_within(if answer.is_ok() { period } else { period.min(PATIENCE) });
+            let revision = match answer {
+                Ok(revision) => revision,
+                Err(error) => {
+                    self.on_failure(error);
+                    continue;
+                }
             };
-            self.answered_at = Some(Instant::now());
-            if newest_then.is_some_and(|newest| revision < newest) {
-                self.newest = None;
-                self.watches.values().for_each(|watch| watch.rewound.raise());
-            }
-            raise(&mut self.newest, Some(revision));
+            self.on_answer(revision, newest_then);
             return Poll::Ready(());
         }
+    }
+
+    fn on_answer(&mut self, revision: ResourceVersion, newest_then: Option<ResourceVersion>) {
+        (self.answered_at, self.failures) = (Some(Instant::now()), 0);
+        let asker = self.asker.and_then(|id| self.watches.get(&id)).cloned();
+        if let Some(lost) = newest_then.filter(|newest| revision < *newest) {
+            let is_replayed = self.lost.as_ref().is_some_and(|earlier| lost <= *earlier);
+            match asker.filter(|_| is_replayed) {
+                Some(watch) => self.report(Error::new(ErrorKind::Expired, &watch.name, REPLAYED)),
+                None => self.forget_failures(),
+            }
+            (self.newest, self.lost) = (None, Some(lost));
+            self.watches.values().for_each(|watch| watch.rewound.raise());
+        } else if !asker.is_some_and(|watch| watch.is_failing.load(Relaxed))
+            && self.errors.remove(&self.id).is_some()
+        {
+            self.watches.values().for_each(|watch| watch.relist());
+        }
+        raise(&mut self.newest, Some(revision));
+    }
+
+    fn report(&self, error: Error) {
+        if self.errors.insert(self.id, error.clone()).is_none() {
+            tracing::warn!(source = error.origin(), %error, "a restore may have been missed");
+        }
+    }
+
+    fn on_failure(&mut self, error: Option<Error>) {
+        self.asker = self.asker.and_then(|id| Some(*self.watches.range((Excluded(id), Unbounded)).next()?.0));
+        let Some(error) = error else { return };
+        if error.kind() == ErrorKind::NotFound {
+            // The kind is gone, so each watch will list before it works again.
+            return self.forget_failures();
+        }
+        self.failures = self.failures.saturating_add(1);
+        if self.failures >= MOST_FAILURES {
+            self.report(error);
+        }
+    }
+
+    fn forget_failures(&mut self) {
+        self.failures = 0;
+        self.errors.remove(&self.id);
     }
 
     fn send(&mut self) {
@@ -163,7 +231,12 @@ impl<K: Watchable> State<K> {
         let (watch, namespace) = (Arc::clone(watch), self.namespace.clone());
         self.asker = Some(*id);
         let ask = async move {
-            timeout(PATIENCE, watch.server.as_ref()?.revision(namespace.as_deref())).await.ok()?
+            let server = watch.server.as_ref().ok_or(None)?;
+            server.revision(namespace.as_deref(), PATIENCE).await.map_err(|(kind, reason)| {
+                let message = format!("the check for a restore keeps failing: {reason}");
+                let is_news = kind == ErrorKind::NotFound || !watch.is_failing.load(Relaxed);
+                is_news.then(|| Error::new(kind, &watch.name, message))
+            })
         };
         self.request = Some((ask.boxed(), self.newest.clone()));
     }
@@ -171,6 +244,7 @@ impl<K: Watchable> State<K> {
 
 impl<K: Watchable> Drop for State<K> {
     fn drop(&mut self) {
+        self.forget_failures();
         self.driver.wake_by_ref();
     }
 }

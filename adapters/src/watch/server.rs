@@ -2,22 +2,30 @@
 
 use super::{
     resource::{RawResource, into_raw},
-    wire::{self, Traffic, Unfinished},
+    throttling::Throttling,
+    wire::{self, LIST_PATIENCE, Traffic},
 };
-use crate::object::{Raw, Watchable, scope_of};
+use crate::{
+    error,
+    object::{Raw, Watchable, scope_of},
+};
 use futures::{StreamExt, TryStreamExt, channel::mpsc, stream::BoxStream};
+use http::{HeaderValue, header::ACCEPT};
 use kube::{
     Api, Client, Resource,
-    api::ListParams,
+    api::{ListParams, VersionMatch},
     core::{ApiResource, DynamicObject, ObjectList, Request},
 };
 use kube_lockfree_core::{
-    KeyRef, ObjectKey, ResourceVersion, Scope,
-    coverage::{Extent, PATIENCE},
-    ledger::Incoming,
+    ErrorKind, KeyRef, ObjectKey, ResourceVersion, Scope, coverage::Extent, ledger::Incoming,
 };
-use kube_runtime::watcher::{self, Event, InitialListStrategy};
-use std::collections::HashMap;
+use kube_runtime::watcher::{self, Event};
+use std::{collections::HashMap, time::Duration};
+use tokio::time::timeout;
+
+/// An aggregated API server may have no metadata-only form.
+const METADATA_OR_WHOLE: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 pub(crate) type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
 
@@ -97,23 +105,24 @@ impl<K: Watchable> Server<K> {
 
     pub(super) fn watch(
         &self,
-        uses_streaming_list: bool,
-        unfinished: Unfinished,
+        config: watcher::Config,
+        throttling: Throttling,
     ) -> (Events<Raw>, mpsc::Receiver<Traffic>) {
-        let (client, traffic) = wire::observe(self.client.clone(), unfinished);
-        let mut config = self.config.clone();
-        if !uses_streaming_list {
-            config.initial_list_strategy = InitialListStrategy::ListWatch;
-        }
+        let (client, traffic) = wire::observe(self.client.clone(), throttling);
         let api: Api<RawResource<K>> = Api::all_with(client, &self.url);
         (watcher::watcher(api, config).map_ok(into_raw).boxed(), traffic)
     }
 
-    /// The storage's current revision. `a_namespace` is any, unless the kind is cluster-scoped.
+    /// The current revision. `a_namespace` is any, unless the kind is cluster-scoped.
     ///
-    /// A server answers a list of one name in one namespace by a single lookup. With only a limit it may walk
-    /// every object.
-    pub(super) async fn revision(&self, a_namespace: Option<&str>) -> Option<ResourceVersion> {
+    /// A server answers a list of one name in one namespace by a single lookup. With only a limit it may walk every
+    /// object. It takes the revision from its watch cache, which knows nothing of a restore under a running server. But
+    /// it passes such a lookup at an exact revision on to its storage, which refuses one that it has not reached.
+    pub(super) async fn revision(
+        &self,
+        a_namespace: Option<&str>,
+        patience: Duration,
+    ) -> Result<ResourceVersion, (ErrorKind, String)> {
         let mut fields: Vec<String> = Vec::new();
         // Rights may be granted for that name alone.
         if !self.requirements("metadata.name").any(|it| it.starts_with('=')) {
@@ -122,8 +131,15 @@ impl<K: Watchable> Server<K> {
         if let (None, Some(namespace)) = (self.namespace(), a_namespace) {
             fields.push(format!("metadata.namespace={}", escape(namespace)));
         }
-        let list = self.list_metadata(fields, Some(1)).await?;
-        Some(ResourceVersion::new(&list.metadata.resource_version?))
+        let params = self.list_params(fields).limit(1);
+        let revision = self.list_metadata(&params, patience).await?.metadata.resource_version;
+        let revision = revision.ok_or((ErrorKind::Unavailable, "the answer has no version".into()))?;
+        let exact = params.at(&revision).matching(VersionMatch::Exact);
+        match self.list_metadata(&exact, patience).await {
+            // Some servers cannot list at a revision, or have passed it already.
+            Ok(_) | Err((ErrorKind::Rejected | ErrorKind::Expired, _)) => Ok(ResourceVersion::new(&revision)),
+            Err((kind, reason)) => Err((kind, format!("its storage may be behind the API server: {reason}"))),
+        }
     }
 
     /// The version of each object that this watch should hold now under `key`, or for an empty name in that namespace.
@@ -135,7 +151,7 @@ impl<K: Watchable> Server<K> {
         let fields = [("name", key.name), ("namespace", key.namespace)].into_iter();
         let fields = fields.filter(|(_, value)| !value.is_empty());
         let fields = fields.map(|(field, value)| format!("metadata.{field}={}", escape(value))).collect();
-        let objects = self.list_metadata(fields, None).await?.items;
+        let objects = self.list_metadata(&self.list_params(fields), LIST_PATIENCE).await.ok()?.items;
         Some(
             objects
                 .iter()
@@ -144,19 +160,32 @@ impl<K: Watchable> Server<K> {
         )
     }
 
-    /// Not through `Api`, which logs an answer that it cannot read. Annotations can hold a Secret's data.
-    async fn list_metadata(&self, mut fields: Vec<String>, limit: Option<u32>) -> Option<ObjectList<Raw>> {
+    fn list_params(&self, mut fields: Vec<String>) -> ListParams {
         fields.extend(self.config.field_selector.clone().filter(|fields| !fields.is_empty()));
-        let params = ListParams {
+        ListParams {
             label_selector: self.config.label_selector.clone(),
             field_selector: (!fields.is_empty()).then(|| fields.join(",")),
-            limit,
             ..ListParams::default()
-        };
-        let mut request = Request::new(&self.url).list_metadata(&params).ok()?;
+        }
+    }
+
+    /// Not through `Api`, which logs an answer that it cannot read. Annotations can hold a Secret's data.
+    async fn list_metadata(
+        &self,
+        params: &ListParams,
+        patience: Duration,
+    ) -> Result<ObjectList<Raw>, (ErrorKind, String)> {
+        let unavailable = |reason: &dyn ToString| (ErrorKind::Unavailable, reason.to_string());
+        let mut request =
+            Request::new(&self.url).list_metadata(params).map_err(|cause| unavailable(&cause))?;
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA_OR_WHOLE));
         request.extensions_mut().insert("list_metadata");
-        let text = tokio::time::timeout(PATIENCE, self.client.request_text(request)).await.ok()?.ok()?;
-        serde_json::from_str(&text).ok()
+        let throttling = Throttling::default();
+        throttling.observe(&mut request);
+        let answer = timeout(patience, self.client.request_text(request)).await;
+        let text = answer.map_err(|_| unavailable(&throttling.describe(patience)))?;
+        let text = text.map_err(|cause| error::from_request(&cause))?;
+        serde_json::from_str(&text).map_err(|_| unavailable(&"the answer is not a list"))
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 /// By Tokio's clock, which a test may have paused.
-pub(super) fn now() -> std::time::Instant {
+pub(crate) fn now() -> std::time::Instant {
     Instant::now().into_std()
 }
 

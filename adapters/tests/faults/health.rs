@@ -23,15 +23,6 @@ async fn an_idle_watch_without_bookmarks_stays_healthy_and_is_never_relisted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn failing_rewind_checks_alone_raise_no_alarm() {
-    for answer in [Answer::Hang, Answer::Status(403), Answer::Status(429)] {
-        let (server, cache) = cached(&["ns/a"]).await;
-        server.answer_each(Verb::Probe, answer);
-        throughout(300, "healthy", || is_healthy(&cache)).await;
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_frozen_server_is_noticed_within_a_minute_whenever_it_freezes_and_so_is_its_thaw() {
     for (idle, frozen) in (0..130).step_by(7).zip((0..).step_by(11)) {
         let (server, cache) = cached(&["ns/a"]).await;

@@ -14,11 +14,11 @@ async fn a_relist_that_hangs_is_reported_and_asked_for_again() {
         server.answer_each(Verb::List, hang);
         server.each_watch(|watch| watch.fail(410));
         server.put("ns/a", good("second"));
-        pass(59).await;
-        assert!(cache.health().to_string().contains("silent for 50s"), "{}", cache.health());
+        pass(74).await;
+        assert!(cache.health().to_string().contains("silent for 65s"), "{}", cache.health());
         assert_eq!(server.requests(Verb::List).len(), 3);
         server.mend();
-        within_seconds(60, "current", || is_healthy(&cache) && value(&cache, "a").unwrap() == "second").await;
+        within_seconds(70, "current", || is_healthy(&cache) && value(&cache, "a").unwrap() == "second").await;
     }
 }
 

@@ -18,6 +18,7 @@ mod optional;
 mod own_writes;
 #[cfg(feature = "packed")]
 mod packed;
+mod protocol;
 mod races;
 mod reads;
 mod resuming;
