@@ -106,7 +106,9 @@ async fn a_secret_is_in_memory_only_while_it_exists_and_is_wanted() {
     }
 
     let (server, [unread, read]) = (FakeServer::default(), [2, 3]);
-    server.put("ns/listed", secret(unread));
+    let mut of_kapp = secret(unread);
+    of_kapp["metadata"]["annotations"]["kapp.k14s.io/original"] = of_kapp["data"].to_string().into();
+    server.put("ns/listed", of_kapp);
     server.put("ns/read", secret(read));
     let cache: OnDemandCache<Secret> = OnDemandCache::watch(Api::all(server.client()), Config::default());
     let mut tracker = TestTracker::new(cache.metadata().controller()).await.unwrap();

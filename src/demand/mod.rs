@@ -20,6 +20,7 @@
 
 mod fetched;
 mod slot;
+mod turns;
 
 pub use fetched::FetchedObjects;
 
@@ -33,6 +34,7 @@ use crate::{
 };
 use slot::Slot;
 use std::{sync::Arc, time::Duration};
+use turns::Turns;
 
 /// What a reader is given: `None` if the watch no longer shows the object.
 pub type Reply<H> = Option<(Result<<H as Host>::Object, Error>, Lease)>;
@@ -56,6 +58,9 @@ pub trait Host: Sized {
     fn cancel(&mut self, key: &ObjectKey);
     /// The error for a server that keeps answering with an older state than the watched one.
     fn outdated(&self, key: &ObjectKey) -> Error;
+    /// The error for a key that is not asked for, as the requests of its namespace keep failing.
+    fn stalled(&self, key: &ObjectKey) -> Error;
+
     /// Hears of each error that readers will get, or that kept a held object from being checked.
     fn report(&mut self, error: &Error);
     /// A new lease, whose release leads to a [`Demand::review`] of `key`.
@@ -85,10 +90,7 @@ pub struct Demand<H: Host> {
     pub host: H,
     fetched: Arc<FetchedObjects<H>>,
     slots: Map<ObjectKey, Slot<H>>,
-    /// The keys whose requests wait for their turn.
-    requests: Queue<ObjectKey>,
-    /// How many more requests may be under way.
-    room: usize,
+    turns: Turns,
     /// Each key that has a deadline, delayed until then.
     deadlines: Queue<ObjectKey>,
     grace: Duration,
@@ -97,14 +99,12 @@ pub struct Demand<H: Host> {
 impl<H: Host> Demand<H> {
     /// At most `most_requests` are under way at once. An object that nobody reads stays for `grace`.
     pub fn new(host: H, most_requests: usize, grace: Duration) -> Self {
-        let (requests, deadlines) = (Queue::new(), Queue::new());
         Self {
             host,
             fetched: Arc::default(),
             slots: Map::default(),
-            requests,
-            room: most_requests,
-            deadlines,
+            turns: Turns::new(most_requests),
+            deadlines: Queue::new(),
             grace,
         }
     }
@@ -142,6 +142,7 @@ impl<H: Host> Demand<H> {
 
     /// Takes the result of the request for `key`.
     pub fn answer(&mut self, key: &ObjectKey, answer: Answer<'_, H>) {
+        self.turns.on_answer(key, matches!(answer, Answer::Failed(_)), self.host.now());
         self.edit(key, |slot, host| slot.take(key, answer, host));
     }
 
@@ -158,10 +159,12 @@ impl<H: Host> Demand<H> {
 
     fn edit(&mut self, key: &ObjectKey, edit: impl FnOnce(&mut Slot<H>, &mut H)) {
         self.settle(key, edit);
-        while self.room > 0
-            && let Some(key) = self.requests.take_done()
-        {
+        while let Some(key) = self.turns.next() {
             self.settle(&key, |slot, host| slot.send(&key, host));
+        }
+        // Readers who waited behind requests that keep failing would hold their controller's slots for nothing.
+        while let Some(key) = self.turns.stalled_beside(key) {
+            self.settle(&key, |slot, host| slot.fail(host.stalled(&key), host));
         }
     }
 
@@ -178,14 +181,10 @@ impl<H: Host> Demand<H> {
             slot.close(key, &mut self.host);
         }
         self.fetched.show(key, slot.shown());
-        self.room = self.room + usize::from(had_a_request) - usize::from(slot.has_a_request());
-        match slot.priority() {
-            Some(priority) => self.requests.add(key.clone(), priority),
-            None => self.requests.forget(key),
-        }
+        let now = self.host.now();
+        self.turns.update(key, [had_a_request, slot.has_a_request()], slot.priority(), now);
         self.deadlines.forget(key);
         if let Some(deadline) = slot.deadline() {
-            let now = self.host.now();
             self.deadlines.advance(now);
             self.deadlines.add_after(key.clone(), Priority::Normal, deadline.saturating_sub(now));
         }

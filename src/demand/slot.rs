@@ -157,7 +157,7 @@ impl<H: Host> Slot<H> {
         }
     }
 
-    fn fail(&mut self, error: Error, host: &mut H) {
+    pub(super) fn fail(&mut self, error: Error, host: &mut H) {
         host.report(&error);
         (self.failure, self.needs_recheck) = (Some(error), true);
         self.back_off(host);

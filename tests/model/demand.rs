@@ -18,7 +18,7 @@ use std::{
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 const READERS: usize = 5;
-const MOST_REQUESTS: usize = 2;
+const MOST_REQUESTS: usize = 4;
 const SEEDS: u64 = 500;
 
 fn key(name: &str) -> ObjectKey {
@@ -81,7 +81,7 @@ impl Host for Model {
         assert!(self.watched(key).is_some(), "an absent name costs no request");
         let name = name_of(key);
         assert_eq!(self.requests.insert(name, self.server.get(name).cloned()), None, "requests are shared");
-        assert!(self.requests.len() <= MOST_REQUESTS);
+        assert!(self.requests.len() <= MOST_REQUESTS / 2, "one namespace has at most half");
     }
 
     fn cancel(&mut self, key: &ObjectKey) {
@@ -89,6 +89,10 @@ impl Host for Model {
     }
 
     fn outdated(&self, _: &ObjectKey) -> Error {
+        failure()
+    }
+
+    fn stalled(&self, _: &ObjectKey) -> Error {
         failure()
     }
 

@@ -7,7 +7,7 @@ use crate::{
 };
 use kube::core::{ObjectMeta, PartialObjectMeta};
 use kube_lockfree_core::{demand::Demand, source};
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 /// Sets an [`OnDemandCache`] up, from [`OnDemandCache::builder`] or [`OnDemandCache::builder_with`].
 ///
@@ -23,17 +23,27 @@ pub struct OnDemand<K: Watchable> {
     pub(crate) in_memory: Option<Arc<Objects<K>>>,
     fetch_limit: usize,
     grace: Duration,
+    kept_annotations: Vec<String>,
 }
 
 impl<K: Watchable> OnDemand<K> {
     pub(super) fn new(dyntype: K::DynamicType) -> Self {
         let metadata = Cache::builder_with(dyntype).strip_apply_metadata();
-        Self { metadata, in_memory: None, fetch_limit: 16, grace: Duration::from_secs(10) }
+        Self {
+            metadata,
+            in_memory: None,
+            fetch_limit: 32,
+            grace: Duration::from_secs(10),
+            kept_annotations: Vec::new(),
+        }
     }
 }
 
 impl<K: Watchable> OnDemandBuilder<K> {
-    /// Sets how many fetches (at least one) may be under way at once; 16 by default. Further reads wait their turn.
+    /// Sets how many fetches (at least one) may be under way at once; 32 by default. Further reads wait their turn.
+    ///
+    /// A namespace gets another only while it has fewer than are free. So it has at most half, and one whose fetches hang
+    /// leaves room for the rest.
     pub fn fetch_limit(mut self, fetches: usize) -> Self {
         self.form.fetch_limit = fetches.max(1);
         self
@@ -45,8 +55,14 @@ impl<K: Watchable> OnDemandBuilder<K> {
         self
     }
 
-    /// As [`CacheBuilder::transform`], for the watched metadata. Use it to drop annotations into which other tools
-    /// than kubectl copy an object.
+    /// Keeps these annotations in the [watched metadata](OnDemandCache::metadata). By default it has none, as some tools
+    /// copy a whole Secret into one. A fetched object has them all.
+    pub fn keep_annotations(mut self, keys: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.form.kept_annotations.extend(keys.into_iter().map(Into::into));
+        self
+    }
+
+    /// As [`CacheBuilder::transform`], for the watched metadata. It runs before the annotations are dropped.
     pub fn transform_metadata(mut self, transform: impl Fn(&mut ObjectMeta) + Send + Sync + 'static) -> Self {
         self.form.metadata = self.form.metadata.transform(move |object| transform(&mut object.metadata));
         self
@@ -57,7 +73,13 @@ impl<K: Watchable> OnDemandBuilder<K> {
     /// # Panics
     /// Outside a Tokio runtime.
     #[must_use = "dropping the cache stops it"]
-    pub fn build(self) -> OnDemandCache<K> {
+    pub fn build(mut self) -> OnDemandCache<K> {
+        let kept: Vec<String> = mem::take(&mut self.form.kept_annotations);
+        self = self.transform_metadata(move |metadata| {
+            let mut annotations = metadata.annotations.take().unwrap_or_default();
+            annotations.retain(|key, _| kept.contains(key));
+            metadata.annotations = Some(annotations).filter(|annotations| !annotations.is_empty());
+        });
         let (fetch_limit, grace) = (self.form.fetch_limit, self.form.grace);
         let (metadata, transforms, in_memory) = self.into_watches_of(|form| (form.metadata, form.in_memory));
         let (metadata, watches) = metadata.assemble();

@@ -162,6 +162,11 @@ impl<K: Watchable> Host for Fetcher<K> {
         error::unfetched(ErrorKind::Unavailable, &self.status.name, key.as_key_ref(), reason)
     }
 
+    fn stalled(&self, key: &ObjectKey) -> Error {
+        let reason = "the other fetches in its namespace keep failing";
+        error::unfetched(ErrorKind::Unavailable, &self.status.name, key.as_key_ref(), reason)
+    }
+
     fn report(&mut self, error: &Error) {
         self.status.counters.count_error(error);
         if self.warned_at.is_some_and(|last| last.elapsed() < WARNING_PERIOD) {

@@ -82,7 +82,8 @@ impl<K: Watchable> OnDemandCache<K> {
         OnDemandBuilder::new(dyntype.clone(), OnDemand::new(dyntype))
     }
 
-    /// The metadata of every object, without `managedFields` and the annotation of `kubectl apply`.
+    /// The metadata of every object, without `managedFields`, and with only the annotations that it was told to
+    /// [keep](OnDemandBuilder::keep_annotations).
     ///
     /// Pass it to [`owns`](crate::ControllerBuilder::owns) or [`watches`](crate::ControllerBuilder::watches), index
     /// it, add and remove its watches, or read it where metadata is enough. None of that fetches anything.

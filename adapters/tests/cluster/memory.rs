@@ -95,7 +95,7 @@ async fn on_demand(cluster: &Cluster) -> Result<()> {
     cluster.put("one/unread").await?;
     cluster.put("two/owner").await?;
     let api: Api<ConfigMap> = Api::namespaced(cluster.plane.client("limited").await?, "one");
-    let cache = OnDemandCache::watch(api, Config::default());
+    let cache = OnDemandCache::builder().keep_annotations(["kept"]).watch(api, Config::default()).build();
     type Read = Result<Option<ConfigMap>, String>;
     let saw: Arc<Mutex<Option<Read>>> = Arc::default();
     let (read_from, noted) = (cache.clone(), Arc::clone(&saw));

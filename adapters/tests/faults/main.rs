@@ -27,6 +27,7 @@ mod shapes;
 mod stripping;
 #[path = "../support/mod.rs"]
 mod support;
+mod tenants;
 mod views;
 mod wiring;
 

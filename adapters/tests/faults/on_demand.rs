@@ -133,8 +133,8 @@ async fn a_list_leaves_out_an_object_that_has_left_it_before_the_watch_says_so()
 }
 
 #[tokio::test(start_paused = true)]
-async fn fetches_wait_their_turn() {
-    let world = World::start_with(&[], |builder| builder.fetch_limit(3)).await;
+async fn fetches_wait_their_turn_and_one_namespace_has_half_of_the_limit() {
+    let world = World::start_with(&[], |builder| builder.fetch_limit(6)).await;
     (0..10).for_each(|number| drop(world.inputs.put(&format!("ns/{number}"), web(good("v")))));
     pass(1).await;
     world.inputs.answer_each(Verb::Get, Answer::Serve.after(10));
@@ -351,6 +351,23 @@ async fn a_panic_in_a_transform_is_the_error_of_that_object() {
     world.reads("y", "b");
     assert_eq!(world.after(1).await, ["x Panicked", "y [first]"]);
     assert!(matches!(world.cache.health(), Health::Degraded(_)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_watched_metadata_has_only_the_annotations_that_were_asked_for() {
+    let mut object = good("");
+    object["metadata"]["annotations"] = json!({ "kapp.k14s.io/original": "hunter2", "wanted": "yes" });
+    for kept in [&[][..], &["wanted"]] {
+        let world = World::start_with(&[], |builder| builder.keep_annotations(kept.iter().copied())).await;
+        world.inputs.put("ns/a", object.clone());
+        let mut tracker =
+            kube_lockfree::testing::TestTracker::new(world.cache.metadata().controller()).await.unwrap();
+        pass(1).await;
+        let watched = world.cache.metadata().get("ns", "a").unwrap();
+        assert_eq!(Vec::from_iter(watched.annotations().keys()), kept);
+        let fetched = tracker.reads(&watched).get(&world.cache, "ns", "a").await.unwrap().unwrap();
+        assert_eq!(fetched.annotations().len(), 2);
+    }
 }
 
 #[tokio::test(start_paused = true)]

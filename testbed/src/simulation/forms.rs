@@ -91,7 +91,8 @@ impl Form for OnDemandCache<ConfigMap> {
 
     fn start(server: &Server, [a, b]: [Config; 2], lag_limit: usize, rng: &mut Rng) -> Self {
         let builder = Self::builder().lag_limit(lag_limit).watch(server.api(), a).watch(server.api(), b);
-        builder.fetch_limit(1 << rng.u8(..4)).grace(Duration::from_secs(rng.u64(..4))).build()
+        let builder = builder.keep_annotations(["next"]).fetch_limit(1 << rng.u8(..4));
+        builder.grace(Duration::from_secs(rng.u64(..4))).build()
     }
 
     fn cache(&self) -> &Cache<Self::Stored> {
