@@ -35,7 +35,7 @@ fn key<K: Watchable, M: Member>(dyntype: &K::DynamicType) -> Key {
     (TypeId::of::<M>(), K::url_path(dyntype, None))
 }
 
-/// Gives everybody who asks for a kind the same cache, which starts at the first request.
+/// Gives everybody who asks for a kind the same cache, which starts when it is configured or first asked for.
 ///
 /// Unless it was [configured](Caches::configure), a kind is watched in all namespaces. Each Rust type has a cache of its
 /// own, so a `Secret` and a `PartialObjectMeta<Secret>` make two watches. The caches run for as long as the set lives.
@@ -72,7 +72,8 @@ struct Set {
 }
 
 impl Caches {
-    /// An empty set. Its caches run on the current runtime, whichever thread asks for them.
+    /// An empty set. Its caches run on the current runtime, whichever thread asks for them. Make one at start-up, and none
+    /// in a reconcile.
     ///
     /// # Panics
     /// Outside a Tokio runtime.
@@ -124,7 +125,7 @@ impl Caches {
         self.member::<K, _>(dyntype, || _ = self.configure_on_demand(builder()))
     }
 
-    /// Says how to build a kind's cache when it is first asked for. With no watch of its own, it watches all namespaces.
+    /// Starts a kind's cache from `builder`. With no watch of its own, it watches all namespaces.
     ///
     /// # Errors
     /// [`ErrorKind::AlreadyInSet`] if the kind has been configured or asked for. Its cache stays as it is.
@@ -142,15 +143,15 @@ impl Caches {
         self.add::<K, _>(&dyntype, || builder.build())
     }
 
-    /// The [worst](Health#impl-FromIterator<Health>-for-Health) health of the caches that have started, of the
-    /// derived collections and controllers that run on them, and of all that those read. Answer `/readyz` by its [`is_ready`](Health::is_ready), and `/livez` by its
-    /// [`is_live`](Health::is_live).
+    /// The [worst](Health#impl-FromIterator<Health>-for-Health) health of the caches, of the derived collections and
+    /// controllers that run on them, and of all that those read. Answer `/readyz` by its [`is_ready`](Health::is_ready),
+    /// and `/livez` by its [`is_live`](Health::is_live).
     #[must_use]
     pub fn health(&self) -> Health {
         Node::health_around(self.started())
     }
 
-    /// Waits until each cache that has started so far is [ready](Cache::ready).
+    /// Waits until each cache that has been configured or asked for is ready.
     ///
     /// # Errors
     /// [`ErrorKind::Stopped`] if one has stopped.
@@ -189,13 +190,17 @@ impl Caches {
             let _entered = runtime.enter();
             Box::new(build())
         })));
+        // Only the cache of whoever wins the race is started.
         let keep_the_first = |held: Option<&Arc<Slot>>| Some(Arc::clone(held.unwrap_or(&slot)));
         match self.0.members.update(key::<K, M>(dyntype), keep_the_first) {
             Some(change) if change.old_value().is_some() => {
                 let kind: Arc<str> = scope_of::<K>(dyntype).to_string().into();
                 Err(Error::new(ErrorKind::AlreadyInSet, &kind, "it has been configured or asked for already"))
             }
-            _ => Ok(()),
+            _ => {
+                LazyLock::force(&slot);
+                Ok(())
+            }
         }
     }
 }

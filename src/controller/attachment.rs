@@ -6,14 +6,21 @@ use crate::{
     collection::{Collection, Node},
     coverage::CoverageChange,
     mpsc::Producer,
+    schedule::Run,
     table::{TermSpace, Update},
 };
 use futures::{
-    StreamExt,
-    future::{BoxFuture, lazy},
+    FutureExt, StreamExt,
+    future::{BoxFuture, Shared, lazy, ready},
     stream,
 };
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+/// A collection that is dropped within this time after the reconcile that first read it has not outlived that.
+const TIME_TO_DROP: Duration = Duration::from_secs(1);
 
 /// How a controller behaves.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +47,7 @@ impl Attachment {
         Self { node: Arc::clone(node), options, read: Arc::default(), to_controller }
     }
 
-    pub(super) fn subscribe_to(&self, collection: &impl Collection) {
+    pub(super) fn subscribe_to(&self, collection: &impl Collection, run: &Arc<Run<Cause>>) {
         let input = collection.as_collection();
         let id = input.table.term_space();
         if self.read.contains(&id) {
@@ -52,13 +59,31 @@ impl Attachment {
         if !self.read.insert(id) {
             return;
         }
-        let (node, read) = (Arc::clone(&self.node), Arc::clone(&self.read));
-        // The readers of a collection that was dropped may have another to read in its place.
-        let updates = updates.chain(stream::once(lazy(move |_| {
+        let (node, read, name) =
+            (Arc::clone(&self.node), Arc::clone(&self.read), Arc::clone(input.node().name()));
+        let follows_a_drop =
+            run.causes.named().iter().any(|it| it.kind() == CauseKind::Failure && it.origin() == &*name);
+        let outlives_its_run =
+            if follows_a_drop { self.after(Arc::downgrade(run)) } else { ready(()).boxed().shared() };
+        let mut timer = outlives_its_run.clone().fuse();
+        // The readers of a collection that was dropped may have another to read in its place. But if each reconcile makes
+        // its own, to wake them again would never end.
+        let on_drop = stream::once(lazy(move |_| {
             node.inputs.remove(&id);
             read.remove(&id);
-            Ok(FeedEvent::Change(Update::Coverage(CoverageChange::for_all(CauseKind::Failure))))
-        })));
+            if outlives_its_run.now_or_never().is_none() {
+                let hint = "make caches and derived collections at start-up, and not in a reconcile";
+                tracing::warn!(source = %node.name(), input = %name, hint, "an input is dropped with each reconcile, so its changes trigger nothing");
+                return None;
+            }
+            Some(Ok(FeedEvent::Change(Update::Coverage(CoverageChange::for_all(CauseKind::Failure)))))
+        }));
+        let mut updates = updates.chain(on_drop.filter_map(ready));
+        let updates = stream::poll_fn(move |cx| {
+            // It runs only while it is polled.
+            let _ = timer.poll_unpin(cx);
+            updates.poll_next_unpin(cx)
+        });
         self.to_controller.push(Origin::of(collection).follow(updates, move |wakeups, origin, event| {
             match event {
                 FeedEvent::Change(Update::Row(change)) => {
@@ -73,5 +98,17 @@ impl Attachment {
                 FeedEvent::Initial(_) | FeedEvent::Resync(_) => {}
             }
         }));
+    }
+
+    /// Resolves some time after `run` has ended.
+    fn after(&self, run: Weak<Run<Cause>>) -> Shared<BoxFuture<'static, ()>> {
+        let sleep = self.options.sleep;
+        let wait = async move {
+            while run.strong_count() > 0 {
+                sleep(TIME_TO_DROP).await;
+            }
+            sleep(TIME_TO_DROP).await;
+        };
+        wait.boxed().shared()
     }
 }

@@ -27,20 +27,52 @@ async fn threads_that_ask_at_once_get_one_cache_of_each_kind() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_configured_kind_starts_at_its_first_use_and_cannot_be_configured_again() {
+async fn a_configured_kind_must_list_before_the_set_is_ready_and_cannot_be_configured_again() {
     let server = server_with(&["ns/a", "other/b"]);
+    server.answer_each(Verb::List, Answer::Serve.after(5));
     let caches = Caches::new(server.client());
     caches.configure(Cache::builder().watch(within(&server, "ns"), Config::default())).unwrap();
     caches.configure_on_demand(OnDemandCache::<ConfigMap>::builder().name("lazy")).unwrap();
     assert_eq!(caches.configure(everywhere(&server)).unwrap_err().kind(), ErrorKind::AlreadyInSet);
-    pass(1).await;
-    assert_eq!((server.requests(Verb::List).len(), caches.health()), (0, Health::Healthy));
-
-    let (maps, lazy) = (caches.get::<ConfigMap>(), caches.on_demand::<ConfigMap>());
     assert_eq!(caches.health(), Health::Starting(vec![]));
     caches.ready().await.unwrap();
+    assert_eq!((server.requests(Verb::List).len(), caches.health()), (2, Health::Healthy));
+
+    let (maps, lazy) = (caches.get::<ConfigMap>(), caches.on_demand::<ConfigMap>());
     assert_eq!(names(maps.snapshot()), ["a"]);
     assert_eq!((lazy.to_string(), lazy.stats().objects), ("lazy".into(), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_set_that_is_made_in_each_reconcile_starts_no_loop_and_is_named_in_the_log() {
+    let (log, server, (_owners, owners)) =
+        (Log::start(), server_with(&["ns/a"]), cached(&["ns/owner"]).await);
+    let client = server.client();
+    let controller = Running::start(owners.controller(), move |_, reads| {
+        let caches = Caches::new(client.clone());
+        async move { Ok(reads.get(&caches.get::<ConfigMap>(), "ns", "a").await.map(drop)?) }.boxed()
+    });
+    pass(600).await;
+    assert_eq!((controller.take(), server.requests(Verb::List).len()), (vec!["owner".into()], 2));
+    assert_eq!(log.lines_with("not in a reconcile").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_a_reconcile_makes_and_keeps_wakes_it_each_time_that_it_is_dropped() {
+    let (log, server, (_owners, owners)) =
+        (Log::start(), server_with(&["ns/a"]), cached(&["ns/owner"]).await);
+    let kept: Arc<Mutex<Option<Cache<ConfigMap>>>> = Arc::default();
+    let slot = Arc::clone(&kept);
+    let controller = Running::start(owners.controller(), move |_, reads| {
+        let cache = slot.lock().unwrap().get_or_insert_with(|| everywhere(&server).build()).clone();
+        async move { Ok(reads.get(&cache, "ns", "a").await.map(drop)?) }.boxed()
+    });
+    for _ in 0..4 {
+        pass(5).await;
+        assert_eq!(controller.take(), ["owner"]);
+        kept.lock().unwrap().take();
+    }
+    assert_eq!(log.lines_with("not in a reconcile"), NOTHING);
 }
 
 #[tokio::test(start_paused = true)]

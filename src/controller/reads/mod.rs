@@ -230,7 +230,7 @@ impl Tracker for Reads {
     }
 
     fn follow(&self, input: &impl Collection) {
-        self.attachment.subscribe_to(input);
+        self.attachment.subscribe_to(input, &self.run);
     }
 }
 
