@@ -15,7 +15,7 @@
 //! | change several collections in one step, and publish the changes | [`Feed`] |
 //! | pass around streams that are safe to log | [`EventSource`] |
 //!
-//! The modules [`ledger`], [`coverage`], [`demand`], [`schedule`] and [`controller`] are what `kube-lockfree` builds its
+//! The modules [`ledger`], [`coverage`], [`demand`], [`schedule`], [`election`] and [`controller`] are what `kube-lockfree` builds its
 //! caches and controllers from. An operator has no need of them.
 //!
 //! # Trade-offs
@@ -51,6 +51,7 @@ pub mod coverage;
 pub mod demand;
 pub mod dependency;
 pub mod derived;
+pub mod election;
 mod error;
 mod feed;
 mod graph;

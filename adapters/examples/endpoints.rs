@@ -1,10 +1,9 @@
-//! Serves each Service's endpoints, as a view of Services and Pods: `endpoints 127.0.0.1:8080`.
+//! Serves each Service's endpoints, as a view of Services and Pods: `endpoints [ADDRESS]`, by default at 127.0.0.1:8080.
 //!
 //! `/endpoints` has all of them, `/endpoints/NAMESPACE/NAME` those of one Service, and `/readyz` the health. Anybody
 //! who can connect gets them. It needs the rights to list and watch both kinds, and knows only each Pod's primary
 //! address.
 
-use anyhow::Context as _;
 use axum::{
     Json, Router,
     extract::{Path, State},
@@ -78,7 +77,7 @@ async fn readyz(State(view): State<View>) -> (StatusCode, String) {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let address = std::env::args().nth(1).context("usage: endpoints ADDRESS")?;
+    let address = std::env::args().nth(1).unwrap_or("127.0.0.1:8080".into());
     tracing_subscriber::fmt().with_env_filter("kube_lockfree=info").with_writer(std::io::stderr).init();
     let caches = Caches::new(Client::try_default().await?);
     let (services, pods): (Cache<Service>, Cache<Pod>) = (caches.get(), caches.get());

@@ -12,6 +12,7 @@
 //! | hold less: compressed objects, or only those that are read | `Packed`, [`OnDemandCache`] |
 //! | read your own writes | [`Caches::client`], [`track_writes`] |
 //! | follow kinds chosen at run time, without storing them | [`DynamicWatches`], [`deduplicate`] |
+//! | reconcile on only one of several replicas | [`Election`] |
 //! | answer a readiness probe | [`Cache::health`], [`Caches::health`] |
 //! | see why something was reconciled, and who reads what | [`Reads::causes`], [`ControllerHandle::graph`] |
 //! | test a reconciler with no cluster | [`testing`] |
@@ -26,6 +27,7 @@
 mod cache;
 mod caches;
 mod controller;
+mod election;
 mod error;
 mod object;
 mod observe;
@@ -43,6 +45,7 @@ mod writes;
 pub use cache::{Cache, CacheBuilder, CacheEvent, ChangeFilter, Snapshot, SnapshotIntoIter, SnapshotIter};
 pub use caches::Caches;
 pub use controller::{Action, Controller, ControllerBuilder, ReconcileError, finalizer};
+pub use election::Election;
 pub use kube_lockfree_core::{
     Batch, Cause, CauseKind, Causes, Change, Collection, ControllerHandle, DefaultHashBuilder, DefaultHasher,
     DependencyGraph, DerivedEvent, Equivalent, Error, ErrorKind, EventSource, Feed, FeedEvent, GraphInput,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Cause, CauseKind, Causes, Error, Health, ObjectKey,
-    collection::Collection,
+    collection::{Collection, Node, Role},
     mpsc::Consumer,
     schedule::{Ended, Ending, Run, Scheduler},
     table::TermSpace,
@@ -137,6 +137,12 @@ impl<C: Collection<Key = ObjectKey> + Clone + 'static> Dispatcher<C> {
                 (resolve(&owners, key.as_key_ref()), || Cause::new(CauseKind::Source, &name));
             wakeups.scheduler.trigger(object.as_slice(), None, || None, cause);
         }));
+    }
+
+    /// Has the health of something that the controller relies on count as that of its inputs does.
+    pub fn add_health(&mut self, name: &Arc<str>, health: impl Fn() -> Health + Send + Sync + 'static) {
+        let node = Node::new(TermSpace::unique(), name, Role::Controller(Box::new(health)));
+        self.attachment.node.inputs.insert(node.id, Arc::new(node));
     }
 
     /// Moves the clock on to `now`, gives each source a turn, and says whether any may have more. `on_delete` hears of

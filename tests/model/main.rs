@@ -4,6 +4,7 @@
 mod batches;
 mod demand;
 mod derived;
+mod elections;
 mod ledgers;
 mod linearizability;
 #[path = "../support/manual.rs"]

@@ -41,6 +41,9 @@ pub enum ReconcileError<E> {
     /// It passed its [timeout](super::ControllerBuilder::timeout), and was cancelled.
     #[error("the reconcile timed out")]
     TimedOut,
+    /// It was cancelled, as the replica no longer [leads](super::ControllerBuilder::leader_election).
+    #[error("the reconcile was cancelled at the end of the leader's term")]
+    TermEnded,
 }
 
 /// kube's [`finalizer`](kube_runtime::finalizer::finalizer()), for a reconcile that returns this crate's [`Action`].

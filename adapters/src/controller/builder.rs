@@ -1,7 +1,7 @@
 //! What triggers a controller, and its options.
 
 use super::signals::signal;
-use crate::{cache::Cache, object::Watchable};
+use crate::{cache::Cache, election::Election, object::Watchable};
 use futures::{
     FutureExt, Stream, StreamExt,
     future::{BoxFuture, ready, try_join_all},
@@ -33,6 +33,7 @@ impl<K: Watchable> Cache<K> {
                 sleep: |it| tokio::time::sleep(it).boxed(),
             },
             timeout: None,
+            election: None,
             graceful_shutdowns: Vec::new(),
             forced_shutdowns: Vec::new(),
         }
@@ -77,6 +78,7 @@ pub struct ControllerBuilder<K: Watchable> {
     pub(super) concurrency: Option<u16>,
     options: Options,
     pub(super) timeout: Option<Duration>,
+    pub(super) election: Option<Election>,
     pub(super) graceful_shutdowns: Vec<BoxFuture<'static, ()>>,
     pub(super) forced_shutdowns: Vec<BoxFuture<'static, ()>>,
 }
@@ -194,6 +196,20 @@ impl<K: Watchable> ControllerBuilder<K> {
     pub fn skip_own_writes(mut self) -> Self {
         self.options.skips_own_writes = true;
         self
+    }
+
+    /// Reconciles only while this replica leads. Each term begins by reconciling every object. Its end cancels the
+    /// reconciles under way, each at its next `await`, and the controller stands by for the next.
+    ///
+    /// The election's health counts in [`Caches::health`](crate::Caches::health) while the controller runs.
+    pub fn leader_election(mut self, election: &Election) -> Self {
+        self.election = Some(election.clone());
+        let election = election.clone();
+        self.trigger(|dispatcher| {
+            let name: Arc<str> = election.to_string().into();
+            dispatcher.trigger_on(Arc::clone(&name), election.terms().map(|()| None));
+            dispatcher.add_health(&name, move || election.health());
+        })
     }
 
     /// Keeps the names of what reconciles read, for [`ControllerHandle::graph`].

@@ -55,8 +55,8 @@ impl<K: Watchable> ControllerBuilder<K> {
 /// It ends with `Ok` after a shutdown. If one of its caches stops, it lets the reconciles under way finish, and ends
 /// with an error of kind [`Stopped`](ErrorKind::Stopped). Other watch errors hold up no trigger.
 ///
-/// Dropping it cancels its reconciles, each at its next `await`. To start again, as a leader does for each term, make
-/// a new one from the same caches. That begins by reconciling every object.
+/// Dropping it cancels its reconciles, each at its next `await`. To start again, make a new one from the same caches.
+/// That begins by reconciling every object.
 ///
 /// # Panics
 /// If it is polled outside a Tokio runtime.
@@ -155,6 +155,7 @@ async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send +
         reconciler,
         name: Arc::clone(&name),
         timeout: builder.timeout,
+        election: builder.election.clone(),
         span: Span::current(),
         events: events.producer(),
         cancellation,
@@ -162,7 +163,7 @@ async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send +
     let mut shutdown = pin!(any(mem::take(&mut builder.graceful_shutdowns)));
     let open = async {
         let mut open = pin!(builder.open(lifetime));
-        // Only a controller that must wait counts as starting, or each new term could fail a probe.
+        // Only a controller that must wait counts as starting, or each restart could fail a probe.
         if let Some(outcome) = poll_immediate(&mut open).await {
             return outcome;
         }

@@ -98,7 +98,7 @@ impl<K: Watchable> Task<K> {
             // It may have found objects to forget.
             has_more = true;
         }
-        if self.outcome.is_none() {
+        if self.outcome.is_none() && self.workers.may_start() {
             let (jobs, has_paused) = self.dispatcher.start(cx, self.concurrency);
             self.spawn(jobs, now);
             has_more |= has_paused;

@@ -6,7 +6,10 @@
 //! which burn CPU over the cores. A reconcile stays on the task that began it.
 
 use super::action::{Action, ReconcileError};
-use crate::object::{Watchable, key_of};
+use crate::{
+    election::Election,
+    object::{Watchable, key_of},
+};
 use futures::{FutureExt, future::BoxFuture};
 use kube_lockfree_core::{
     Reads,
@@ -62,12 +65,16 @@ pub(super) enum Event {
 pub(super) trait Spawn<K>: Send + Sync {
     /// Starts a task for each job that is left, or with `is_alone` one for them all.
     fn spawn(self: Arc<Self>, jobs: &Arc<Jobs<Job<K>>>, is_alone: bool);
+
+    /// False while another replica may lead.
+    fn may_start(&self) -> bool;
 }
 
 pub(super) struct Workers<K, E, C> {
     pub(super) reconciler: Reconciler<K, E, C>,
     pub(super) name: Arc<str>,
     pub(super) timeout: Option<Duration>,
+    pub(super) election: Option<Election>,
     /// The parent of each reconcile's span.
     pub(super) span: Span,
     pub(super) events: Producer<Event>,
@@ -79,6 +86,10 @@ impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Spawn<
         for _ in 0..if is_alone { 1 } else { jobs.left() } {
             tokio::spawn(Arc::clone(&self).work(Arc::clone(jobs), is_alone));
         }
+    }
+
+    fn may_start(&self) -> bool {
+        self.election.as_ref().is_none_or(Election::is_leader)
     }
 }
 
@@ -147,6 +158,14 @@ impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Worker
             };
             result.map_err(ReconcileError::Failed)
         };
+        let call = match &self.election {
+            Some(election) => {
+                let call =
+                    election.while_leading(call).map(|it| it.unwrap_or(Err(ReconcileError::TermEnded)));
+                Box::pin(call).left_future()
+            }
+            None => call.right_future(),
+        };
         let run = async {
             let result = AssertUnwindSafe(reads.scope(call)).catch_unwind().await;
             let result = result.unwrap_or(Err(ReconcileError::Panicked));
@@ -167,6 +186,7 @@ impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Worker
             Ok(Action { requeue_after }) => (Ending::Succeeded(*requeue_after), Outcome::Requeue),
             Err(ReconcileError::Panicked) => (Ending::Failed, Outcome::Panic),
             Err(ReconcileError::TimedOut) => (Ending::Failed, Outcome::Timeout),
+            Err(ReconcileError::TermEnded) => (Ending::Failed, Outcome::Error),
             Err(ReconcileError::Failed(error)) => {
                 let Some(policy) = error_policy else {
                     let name = key_of(&**object).unwrap_or_default().to_string();

@@ -3,6 +3,7 @@
 mod caches;
 mod custom_resources;
 mod derived;
+mod election;
 mod examples;
 mod fresh_reads;
 mod memory;
@@ -11,6 +12,8 @@ mod own_writes;
 mod recovery;
 mod restart;
 mod shared;
+#[path = "../support/skew.rs"]
+mod skew;
 #[cfg(feature = "metrics")]
 mod standby;
 mod storeless;

@@ -2,7 +2,7 @@
 
 use crate::Http;
 use anyhow::Result;
-use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api,
     api::{Patch, PatchParams},
@@ -27,7 +27,7 @@ async fn a_standby_takes_over_under_churn_with_no_relist_and_can_lose_and_win_ag
     let replica =
         |name: &str| Process::start(&built_example("standby")?, &[name, "127.0.0.1:0"], &kubeconfig);
     let first = replica("first")?;
-    eventually("the first leads", async || first.printed("leading") == 1).await;
+    eventually("the first leads", async || first.logged("leading") == 1).await;
     scenario.operator = replica("second")?;
     let (second, endpoints) = (&scenario.operator, Http::of(&scenario.operator).await?);
     eventually("the standby is ready", async || endpoints.get("/readyz").await.is_ok()).await;
@@ -38,7 +38,7 @@ async fn a_standby_takes_over_under_churn_with_no_relist_and_can_lose_and_win_ag
         sleep(Duration::from_secs(2)).await;
         assert_eq!(scenario.reconciles(), 0);
         first.signal("KILL")?;
-        eventually("the second leads", async || second.printed("leading") == 1).await;
+        eventually("the second leads", async || second.logged("leading") == 1).await;
         Ok(())
     };
     assert!(scenario.churning(&Kind::ALL, 1, take_over).await? > 0);
@@ -46,14 +46,14 @@ async fn a_standby_takes_over_under_churn_with_no_relist_and_can_lose_and_win_ag
 
     let lose_and_win = async {
         let leases: Api<Lease> = Api::namespaced(scenario.plane.client("admin").await?, "default");
-        let spec = json!({ "holderIdentity": "third", "renewTime": format!("{:.6}", Timestamp::now()) });
+        let spec = json!({ "holderIdentity": "third", "leaseDurationSeconds": 6 });
         leases.patch("app-operator", &PatchParams::default(), &Patch::Merge(json!({ "spec": spec }))).await?;
-        eventually("it stands by", async || second.printed("standing by") == 1).await;
+        eventually("it stands by", async || second.logged("standing by") == 1).await;
         sleep(Duration::from_millis(500)).await;
         let reconciles = scenario.reconciles();
         sleep(Duration::from_secs(2)).await;
         assert_eq!(scenario.reconciles(), reconciles);
-        eventually("it leads again", async || second.printed("leading") == 2).await;
+        eventually("it leads again", async || second.logged("leading") == 2).await;
         Ok(())
     };
     assert!(scenario.churning(&Kind::ALL, 2, lose_and_win).await? > 0);
@@ -61,7 +61,7 @@ async fn a_standby_takes_over_under_churn_with_no_relist_and_can_lose_and_win_ag
 
     let metrics = endpoints.get("/metrics").await?;
     let relists = metrics.lines().filter_map(|line| line.strip_prefix("kube_lockfree_relists_total"));
-    assert_eq!(Vec::from_iter(relists.filter_map(|line| line.rsplit(' ').next())), ["0"; 4]);
+    assert_eq!(Vec::from_iter(relists.filter_map(|line| line.rsplit(' ').next())), ["0"; 3]);
     assert!(endpoints.graph().await?["inputs"].as_array().unwrap().len() >= 2 * apps);
     assert!(endpoints.get("/graph.mmd").await?.contains(" --> "));
     Ok(())

@@ -8,6 +8,7 @@ mod controller_metrics;
 mod costs;
 mod derived;
 mod derived_histories;
+mod election;
 mod health;
 mod lists;
 #[cfg(feature = "metrics")]
@@ -24,6 +25,8 @@ mod reads;
 mod resuming;
 #[path = "../../../tests/support/shapes.rs"]
 mod shapes;
+#[path = "../support/skew.rs"]
+mod skew;
 mod stripping;
 #[path = "../support/mod.rs"]
 mod support;
