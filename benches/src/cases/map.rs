@@ -2,16 +2,21 @@
 
 use crate::{
     Workload,
-    harness::Tickets,
+    harness::{Tickets, beside},
     keys::{self, Joined, Parts},
     peers::{Lock, Locked, Mutex, Table},
     scaled,
 };
 use kube_lockfree::SnapshotMap;
-use std::hint::black_box;
+use std::{
+    hint::black_box,
+    thread,
+    time::{Duration, Instant},
+};
 
 const ENTRIES: usize = scaled(100_000);
 const BATCH: usize = ENTRIES / 100;
+const SCAN_PERIOD: Duration = Duration::from_millis(100);
 const CHANGES_IN_A_DIFF: usize = 10;
 
 pub(super) struct Names(Vec<[String; 2]>);
@@ -56,6 +61,36 @@ pub(super) fn churn<T: Table<usize>>() -> Workload {
                 table.delete(names.at(ticket));
             }
         })
+    })
+}
+
+/// Each operation gives a known key a new value.
+pub(super) fn update<T: Table<usize>>() -> Workload {
+    let (names, mut tickets) = (Names::new(ENTRIES), Tickets::default());
+    let table: T = names.fill(ENTRIES);
+    Box::new(move |operations, threads| {
+        tickets.run(threads, operations, |batch| {
+            batch.for_each(|ticket| table.put(names.at(ticket * 7919), ticket))
+        })
+    })
+}
+
+/// One operation in ten is an update, and the others are gets. Another thread scans the map ten times a second.
+pub(super) fn mixed<T: Table<usize>>() -> Workload {
+    let (names, mut tickets) = (Names::new(ENTRIES), Tickets::default());
+    let table: T = names.fill(ENTRIES);
+    Box::new(move |operations, threads| {
+        let scan = || {
+            let next = Instant::now() + SCAN_PERIOD;
+            table.visit(|value| _ = black_box(*value));
+            thread::sleep(next.saturating_duration_since(Instant::now()));
+        };
+        let operate = |ticket: usize| match names.at(ticket * 7919) {
+            // Not every tenth ticket, which would always fall on the same keys.
+            key if (ticket + ticket / ENTRIES).is_multiple_of(10) => table.put(key, ticket),
+            key => _ = black_box(table.look(key, |value| *value)),
+        };
+        beside(scan, || tickets.run(threads, operations, |batch| batch.for_each(operate)))
     })
 }
 

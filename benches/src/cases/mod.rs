@@ -103,6 +103,19 @@ pub fn all() -> Vec<Case> {
         case("cache-write-tail", 2..3, scaled(3000), stores!(write_tail)),
         case("cache-read-tail", 2..3, scaled(200_000), stores!(read_tail)),
         case("map-churn", ANY, 1, tables!(churn)),
+        case("map-update", ANY, 1, tables!(update)),
+        // The others cannot scan one instant.
+        case(
+            "map-mixed",
+            ANY,
+            scaled(1_000_000),
+            vec![
+                (OURS, map::mixed::<SnapshotMap<Joined, usize>>),
+                ("mutex", map::mixed::<Mutex<Locked<usize>>>),
+                ("rwlock", map::mixed::<RwLock<Locked<usize>>>),
+                ("imbl", map::mixed::<Imbl<usize>>),
+            ],
+        ),
         case("map-load", 1..2, 1, tables!(load)),
         case("map-batch", 1..2, 1, tables!(batch)),
         case("map-snapshot", 1..2, 1, vec![(OURS, map::snapshot), ("mutex", map::locked_snapshot)]),
