@@ -20,15 +20,18 @@
 //!
 //! # Trade-offs
 //!
-//! Each structure is an immutable trie behind one atomic pointer. Reads take no lock and snapshots
-//! are O(1), but a write that changes something copies a path of the trie, and such writes do not run
-//! in parallel. For a write-heavy map that needs no snapshots, a sharded lock is faster.
+//! Each structure is a hash trie. Reads take no lock, snapshots are O(1), and writers of different keys
+//! run in parallel. But a trie is a few cache misses deeper than a flat table, and each write copies a
+//! small leaf. On one thread, or for a write-heavy map that needs no snapshots, a lock is faster.
+//!
+//! Writers take turns, and copy a path of the trie, while a structure has a subscriber or is small, and
+//! in closures that see all of it.
 //!
 //! # Consistency
 //!
 //! Each call takes effect at one instant, except [`ResourceVersionMap::retain`] and a [`Relist`],
-//! which are atomic for each key. A snapshot keeps its own version alive and no other. A removed value
-//! is dropped with the last snapshot or subscriber that holds it, with no deferred collection.
+//! which are atomic for each key. A snapshot keeps what it can see and nothing else. A removed value that
+//! no snapshot or subscriber holds is dropped within a second, by a later write or by a background thread.
 //!
 //! Writes to different structures are ordered too. If one thread registers an interest in a
 //! [`RefIndex`] and then reads a [`SnapshotMap`], while another updates the map and then looks up who
@@ -39,7 +42,8 @@
 //!
 //! A thread that stalls or panics, even inside your `Hash`, `Eq`, `Clone` or `Drop`, stops no other,
 //! and leaves no write to a shared structure half done. Writes allocate, so they are as lock-free as the global allocator,
-//! and they call the wakers of sleeping subscribers, which are the async runtime's code.
+//! and they call the wakers of sleeping subscribers, which are the async runtime's code. While a thread is stalled inside
+//! a call, the values that others remove meanwhile may stay in memory.
 
 #[macro_use]
 mod debug;
@@ -87,6 +91,8 @@ pub use hash::{DefaultHashBuilder, DefaultHasher};
 pub use health::Health;
 pub use key::{KeyRef, ObjectKey};
 pub use map::{Batch, Change, MapSnapshot, SnapshotMap};
+#[cfg(loom_model)]
+pub use primitives::free_garbage_early;
 pub use ref_index::{RefBatch, RefIndex, RefSnapshot};
 pub use set::{SetChange, SetSnapshot, SnapshotSet};
 #[doc(inline)]

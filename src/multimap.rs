@@ -2,9 +2,9 @@
 
 use crate::{
     Equivalent,
-    trie::{Editor, Route, Trie, prefetch_key},
+    trie::{Edit, Editor, Pinned, Route, Routes, Trie, prefetch_key},
 };
-use derive_where::derive_where;
+use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hash};
 
 /// Inline in its leaf, which spares each lookup a cache miss.
@@ -32,87 +32,67 @@ pub(crate) struct Link<'a, K, V> {
 /// The edits of one group, by the routes of their values.
 type Links<'a, K, V> = [(Route, &'a Link<'a, K, V>)];
 
-#[derive_where(Clone, Default)]
-pub(crate) struct MultiMap<K, V>(pub(super) Trie<Group<K, V>>);
+/// Few, as a write clones the key and the values of each other group in its leaf. The loom models have fewer, to
+/// reach a branch with few groups.
+const LEAF: usize = if cfg!(loom_model) { 4 } else { 8 };
 
-impl<K: Hash + Eq + Clone, V: Hash + Eq + Clone> MultiMap<K, V> {
+pub(crate) type MultiMap<K, V> = Trie<Group<K, V>, LEAF>;
+
+impl<K, V> MultiMap<K, V> {
+    /// `pinned` is as for [`Trie::peek`].
     #[inline]
-    pub(crate) fn group<Q>(&self, key: &Q, hasher: &impl BuildHasher) -> Option<&Group<K, V>>
-    where
-        Q: Hash + Equivalent<K> + ?Sized,
-    {
-        self.0.find(hasher.hash_one(key), |group| key.equivalent(&group.key))
-    }
-
-    #[inline]
-    pub(crate) fn values<Q>(&self, key: &Q, hasher: &impl BuildHasher) -> Trie<V>
-    where
-        Q: Hash + Equivalent<K> + ?Sized,
-    {
-        self.group(key, hasher).map_or(Trie::Empty, |group| group.values.clone())
-    }
-
-    /// Adds a value that `key` does not have.
-    pub(crate) fn link(&mut self, key: &K, value: &V, hasher: &impl BuildHasher) {
-        self.edit(key, hasher, |values| {
-            values.add(hasher.hash_one(value), value.clone(), &|held| hasher.hash_one(held));
-        });
-    }
-
-    pub(crate) fn unlink(&mut self, key: &K, value: &V, hasher: &impl BuildHasher) {
-        self.edit(key, hasher, |values| values.replace(hasher.hash_one(value), |held| held == value, None));
-    }
-
-    /// Makes the edits as if in order, with one descent to each group and one within it.
-    pub(crate) fn relink(&mut self, mut links: Vec<Link<'_, K, V>>, hasher: &impl BuildHasher) {
-        links.sort_by_key(|link| (link.key.0, link.value.0));
-        let of_values = Vec::from_iter(links.iter().map(|link| (link.value.0, link)));
-        let of_groups = of_values.chunk_by(|(_, a), (_, b)| a.key == b.key);
-        let of_groups = Vec::from_iter(of_groups.map(|edits| (edits[0].1.key.0, (edits[0].1.key.1, edits))));
-        let apply = |(key, edits): &(&K, &Links<'_, K, V>), group: Option<Group<K, V>>| {
-            let mut group = group.unwrap_or_else(|| Group { key: K::clone(key), values: Trie::Empty });
-            let editor = Editor {
-                rehash: |value: &V| hasher.hash_one(value),
-                prefetch: prefetch_key,
-                is_for: |link: &&Link<'_, K, V>, value: &V| link.value.1 == value,
-                apply: |link: &&Link<'_, K, V>, _| link.is_gained.then(|| link.value.1.clone()),
-            };
-            group.values.edit_all(edits, editor);
-            (!group.values.is_empty()).then_some(group)
-        };
-        let editor = Editor {
-            rehash: |group: &Group<K, V>| hasher.hash_one(&group.key),
-            prefetch: Group::prefetch,
-            is_for: |(key, _): &(&K, _), group: &Group<K, V>| **key == group.key,
-            apply,
-        };
-        self.0.edit_all(&of_groups, editor);
-    }
-
-    /// Removes `key`'s group and its mirror image in `opposite`, and returns the values that it had.
-    pub(crate) fn clear(
-        &mut self,
-        key: &K,
-        opposite: &mut MultiMap<V, K>,
+    pub(crate) fn group<'g, Q: Hash + Equivalent<K> + ?Sized>(
+        &'g self,
+        key: &Q,
         hasher: &impl BuildHasher,
-    ) -> Trie<V> {
-        let values = self.values(key, hasher);
-        self.edit(key, hasher, |values| *values = Trie::Empty);
-        values.iter().for_each(|value| opposite.unlink(value, key, hasher));
-        values
+        pinned: Option<&'g Pinned>,
+    ) -> Option<&'g Group<K, V>> {
+        let is_it = |group: &Group<K, V>| {
+            // The caller will look at the values, so their cache miss may overlap with the key's.
+            group.values.prefetch();
+            key.equivalent(&group.key)
+        };
+        self.peek(hasher.hash_one(key), is_it, pinned)
     }
 
-    pub(crate) fn edit(&mut self, key: &K, hasher: &impl BuildHasher, edit: impl FnOnce(&mut Trie<V>)) {
-        let hash = hasher.hash_one(key);
-        self.0.prefetch_path(hash, Group::prefetch);
-        let old = self.0.find(hash, |group| group.key == *key);
-        let mut values = old.map_or(Trie::Empty, |group| group.values.clone());
-        edit(&mut values);
-        let new = (!values.is_empty()).then(|| Group { key: key.clone(), values });
-        match (old, new) {
-            (Some(_), new) => self.0.replace(hash, |group| group.key == *key, new),
-            (None, Some(new)) => self.0.add(hash, new, &|group| hasher.hash_one(&group.key)),
-            (None, None) => {}
-        }
+    /// An open copy, however few the keys are, for a transaction that it shares with a large trie.
+    pub(crate) fn widened_and_opened(&self, hasher: &impl BuildHasher) -> Option<Self>
+    where
+        K: Hash + Clone,
+        V: Clone,
+    {
+        self.opened().or_else(|| Self::widened(0, self.hashed(&|group| hasher.hash_one(&group.key))).opened())
     }
+}
+
+/// Makes the edits as if in order, with one descent to each group and one within it.
+#[inline]
+pub(crate) fn relink<'a, K: Hash + Eq + Clone + 'a, V: Hash + Eq + Clone + 'a>(
+    groups: &mut impl Edit<Group<K, V>>,
+    links: impl Iterator<Item = Link<'a, K, V>>,
+    hasher: &impl BuildHasher,
+) {
+    let mut links: SmallVec<[Link<'a, K, V>; 4]> = links.collect();
+    links.sort_by_key(|link| (link.key.0, link.value.0));
+    let of_values = Routes::from_iter(links.iter().map(|link| (link.value.0, link)));
+    let of_groups = of_values.chunk_by(|(_, a), (_, b)| a.key == b.key);
+    let of_groups = Routes::from_iter(of_groups.map(|edits| (edits[0].1.key.0, (edits[0].1.key.1, edits))));
+    let apply = |(key, edits): &(&K, &Links<'_, K, V>), group: Option<Group<K, V>>| {
+        let mut group = group.unwrap_or_else(|| Group { key: K::clone(key), values: Trie::EMPTY });
+        let editor = Editor {
+            rehash: |value: &V| hasher.hash_one(value),
+            prefetch: prefetch_key,
+            is_for: |link: &&Link<'_, K, V>, value: &V| link.value.1 == value,
+            apply: |link: &&Link<'_, K, V>, _| link.is_gained.then(|| link.value.1.clone()),
+        };
+        group.values.edit_all(edits, editor);
+        (!group.values.is_empty()).then_some(group)
+    };
+    let editor = Editor {
+        rehash: |group: &Group<K, V>| hasher.hash_one(&group.key),
+        prefetch: Group::prefetch,
+        is_for: |(key, _): &(&K, _), group: &Group<K, V>| **key == group.key,
+        apply,
+    };
+    groups.edit_all(&of_groups, editor);
 }

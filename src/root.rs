@@ -1,10 +1,17 @@
 //! The one atomic pointer behind each structure, and the protocol that replaces it.
 //!
-//! A reader loads the current [`Version`], which never changes. It writes nothing and helps nobody.
+//! A [`Version`] is *closed*, and then never changes, or *open*, and then its tries are
+//! [written in place](crate::trie::Transaction). A reader helps nobody. It closes the version if it needs one instant of
+//! more than one item.
 //!
-//! # A write
+//! # A write in place
 //!
-//! 1. Load the current version. If it carries an announcement, conclude that (steps 6 to 8) and load again.
+//! The writer replaces a closed version with an open copy, unless that carries an announcement or its state declines. It
+//! then tries its transaction. After three losses, or if it cannot be made in place, it goes on as below.
+//!
+//! # A write that replaces the version
+//!
+//! 1. Load the current version and close it. If it carries an announcement, conclude that (steps 6 to 8) and load again.
 //! 2. Run the edit on its state. An edit that changes nothing ends here.
 //! 3. Compare and swap the pointer. A loser backs off and starts again.
 //! 4. The winner runs a `SeqCst` fence, and then [`State::on_commit`].
@@ -26,6 +33,8 @@
 //!   other can do the rest.
 //! - Going back to the base runs none of the caller's code, and a helper keeps no panic of the edit.
 //!   So a panicking edit cannot block later writes, or panic a second time in a thread that unwinds.
+//! - Each write opens a version a bounded number of times. So a swap of the pointer that fails every time means that
+//!   other writes are ending, although a transaction alone promises no such thing.
 //! - A base may become current twice. A stale swap that then succeeds has edited the right state.
 //!
 //! # Ordering
@@ -35,7 +44,10 @@
 //! "register, then read" rests on it. A thread that relies on a write which another thread committed
 //! needs the same fence, [`order_across_roots`].
 
-use crate::primitives::{AtomicArc, Contention, back_off, fence};
+use crate::{
+    primitives::{AtomicArc, AtomicU64, Contention, Guard, back_off, fence},
+    trie::{Attempt, Pinned, Transaction, pin},
+};
 use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::{Arc, atomic::Ordering},
@@ -43,6 +55,9 @@ use std::{
 
 /// Races that a write may lose before it asks the other writers to finish it.
 const LOSSES_BEFORE_ANNOUNCING: u32 = if cfg!(loom_model) { 1 } else { 3 };
+
+/// Transactions that a write may lose before it replaces the version.
+const LOSSES_IN_PLACE: u32 = if cfg!(loom_model) { 1 } else { 3 };
 
 /// An immutable value that is cheap to clone.
 pub(crate) trait State: Clone {
@@ -64,11 +79,27 @@ pub(crate) fn order_across_roots() {
 struct Version<S> {
     state: S,
     announcement: Option<Arc<Announcement<S>>>,
+    /// 1 until it is closed, and `None` if it never was open.
+    open: Option<AtomicU64>,
 }
 
 impl<S> Version<S> {
     fn of(state: S) -> Arc<Self> {
-        Arc::new(Self { state, announcement: None })
+        Arc::new(Self { state, announcement: None, open: None })
+    }
+
+    #[inline]
+    fn is_open(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.load(Ordering::Acquire) == 1)
+    }
+
+    #[inline]
+    fn close(&self) {
+        if let Some(open) = self.open.as_ref().filter(|_| self.is_open()) {
+            open.store(0, Ordering::Release);
+            // A write that this thread's later reads have missed must not be followed by a late one here.
+            order_across_roots();
+        }
     }
 }
 
@@ -101,9 +132,59 @@ impl<S: State> Root<S> {
         Self { current: AtomicArc::new(Version::of(state)), contention: Contention::default() }
     }
 
+    /// Looks at a state that never changes.
     #[inline]
     pub(crate) fn read<R>(&self, read: impl FnOnce(&S) -> R) -> R {
-        read(&self.current.load().state)
+        read(&self.closed().state)
+    }
+
+    /// Looks at one item, through [`Trie::peek`](crate::trie::Trie::peek), and leaves the version open.
+    #[inline]
+    pub(crate) fn peek<R>(&self, peek: impl FnOnce(&S, Option<&Pinned>) -> R) -> R {
+        let current = self.current.load();
+        if current.is_open() { peek(&current.state, Some(&pin())) } else { peek(&current.state, None) }
+    }
+
+    /// Applies an edit in place, or gives `None` and writes nothing. `open` gives a state with its tries opened.
+    #[inline]
+    pub(crate) fn update_in_place<R>(
+        &self,
+        open: impl Fn(&S) -> Option<S>,
+        edit: impl for<'g> Fn(&'g S, &Transaction<'g>) -> R,
+    ) -> Option<R> {
+        for losses in 0..LOSSES_IN_PLACE {
+            let mut current = self.current.load();
+            if !current.is_open() {
+                current = self.open(&current, &open)?;
+            }
+            let pinned = pin();
+            let mut transaction = Transaction::new(&pinned);
+            let result = edit(&current.state, &transaction);
+            match transaction.commit(order_across_roots) {
+                Attempt::Unchanged | Attempt::Committed => return Some(result),
+                Attempt::Declined => return None,
+                Attempt::Lost => back_off(losses),
+            }
+        }
+        None
+    }
+
+    /// The version that follows `closed`, if that is open.
+    #[inline(never)]
+    fn open(&self, closed: &Arc<Version<S>>, open: &impl Fn(&S) -> Option<S>) -> Option<Guard<Version<S>>> {
+        let state = closed.announcement.is_none().then(|| open(&closed.state))??;
+        self.current.compare_and_set(
+            closed,
+            Arc::new(Version { state, announcement: None, open: Some(AtomicU64::new(1)) }),
+        );
+        Some(self.current.load()).filter(|next| next.is_open())
+    }
+
+    #[inline]
+    fn closed(&self) -> Guard<Version<S>> {
+        let current = self.current.load();
+        current.close();
+        current
     }
 
     /// Applies a small edit, again after each lost race.
@@ -151,7 +232,7 @@ impl<S: State> Root<S> {
 
     fn attempt<R>(&self, edit: &impl Fn(&S) -> Edited<S, R>) -> Option<R> {
         loop {
-            let current = self.current.load();
+            let current = self.closed();
             if !self.help(&current) {
                 let (next, result) = edit(&current.state);
                 return next.is_none_or(|next| self.commit(&current, Version::of(next))).then_some(result);
@@ -161,7 +242,7 @@ impl<S: State> Root<S> {
 
     fn announce(&self, edit: AnnouncedEdit<S>) -> (Arc<Version<S>>, Arc<Announcement<S>>) {
         loop {
-            let current = self.current.load();
+            let current = self.closed();
             if self.help(&current) {
                 continue;
             }
@@ -173,6 +254,7 @@ impl<S: State> Root<S> {
             let version = Arc::new(Version {
                 state: current.state.clone(),
                 announcement: Some(Arc::clone(&announcement)),
+                open: None,
             });
             if self.current.compare_and_set(&current, Arc::clone(&version)) {
                 return (version, announcement);

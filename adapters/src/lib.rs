@@ -24,6 +24,8 @@
 //! `metrics` exports [`Stats`] and the controllers' figures through the `metrics` crate, and `packed` adds `Packed`. Your own `Cargo.toml`
 //! chooses the Kubernetes version (a feature of `k8s-openapi`) and the TLS stack (a feature of `kube`).
 
+#![forbid(unsafe_code)]
+
 mod cache;
 mod caches;
 mod controller;

@@ -2,8 +2,12 @@
 
 use loom::sync::atomic::{self, Ordering};
 use std::{
-    sync::{Arc, Mutex},
+    any::Any,
+    marker::PhantomData,
+    mem, ptr,
+    sync::{Arc, Mutex, OnceLock},
     task::Waker,
+    thread,
 };
 
 pub(crate) use loom::sync::atomic::fence;
@@ -69,6 +73,98 @@ impl AtomicU64 {
     }
 }
 
+pub(crate) struct AtomicPtr<T> {
+    address: AtomicU64,
+    /// The last value stored. Loom cannot see the reference counts that give a thread `&mut`, so that reads this.
+    latest: std::sync::atomic::AtomicPtr<T>,
+}
+
+impl<T> AtomicPtr<T> {
+    pub(crate) fn new(pointer: *mut T) -> Self {
+        Self { address: AtomicU64::new(pointer.expose_provenance() as u64), latest: pointer.into() }
+    }
+
+    pub(crate) fn load(&self, order: Ordering) -> *mut T {
+        ptr::with_exposed_provenance_mut(self.address.load(order) as usize)
+    }
+
+    pub(crate) fn compare_exchange(
+        &self,
+        old: *mut T,
+        new: *mut T,
+        won: Ordering,
+        lost: Ordering,
+    ) -> Result<*mut T, *mut T> {
+        let outcome =
+            self.address.compare_exchange(old.addr() as u64, new.expose_provenance() as u64, won, lost);
+        let held = outcome.map_err(|held| ptr::with_exposed_provenance_mut(held as usize));
+        held.map(|_| self.latest.swap(new, Ordering::Relaxed))
+    }
+
+    pub(crate) fn with_mut<R>(&mut self, edit: impl FnOnce(&mut *mut T) -> R) -> R {
+        let before = *self.latest.get_mut();
+        let result = edit(self.latest.get_mut());
+        if *self.latest.get_mut() != before {
+            *self = Self::new(*self.latest.get_mut());
+        }
+        result
+    }
+}
+
+/// Stands in for the epochs. Loom does not see these locks, so they order nothing.
+#[derive(Default)]
+struct Epochs {
+    /// Dropped at the end of the execution, if not before.
+    retired: Mutex<Vec<Box<dyn Any + Send>>>,
+    /// How many there are, once [`free_garbage_early`] was called.
+    pins: OnceLock<AtomicU64>,
+}
+
+loom::lazy_static! {
+    static ref EPOCHS: Epochs = Epochs::default();
+}
+
+/// Until the end of this execution, garbage is dropped as soon as no thread has a pin.
+///
+/// It is not the default, because counting pins orders the threads, and would hide a missing fence.
+pub fn free_garbage_early() {
+    EPOCHS.pins.get_or_init(|| AtomicU64::new(0));
+}
+
+pub(crate) struct Reclaimer<G>(PhantomData<fn(G)>);
+
+pub(crate) struct Pinned<G>(PhantomData<G>);
+
+impl<G> Reclaimer<G> {
+    pub(crate) const fn new() -> Self {
+        Self(PhantomData)
+    }
+
+    pub(crate) fn pin(&self) -> Pinned<G> {
+        if let Some(pins) = EPOCHS.pins.get() {
+            pins.fetch_add(1, Ordering::AcqRel);
+        }
+        Pinned(PhantomData)
+    }
+}
+
+impl<G: Send + 'static> Pinned<G> {
+    pub(crate) fn retire(&self, garbage: G) {
+        EPOCHS.retired.lock().unwrap().push(Box::new(garbage));
+    }
+}
+
+impl<G> Drop for Pinned<G> {
+    fn drop(&mut self) {
+        if !thread::panicking()
+            && EPOCHS.pins.get().is_some_and(|pins| pins.fetch_sub(1, Ordering::AcqRel) == 1)
+        {
+            let garbage = mem::take(&mut *EPOCHS.retired.lock().unwrap());
+            drop(garbage);
+        }
+    }
+}
+
 pub(crate) type Guard<T> = Arc<T>;
 
 /// Stands in for arc-swap, and promises only acquire and release, so the core may rely on no more.
@@ -118,6 +214,8 @@ impl AtomicWaker {
 }
 
 pub(crate) fn back_off(_losses: u32) {}
+
+pub(crate) fn spin_while(_holds: impl Fn() -> bool) {}
 
 #[derive(Default)]
 pub(crate) struct Contention(());

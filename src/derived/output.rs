@@ -37,7 +37,11 @@ pub(super) struct Faults<K> {
     pub(super) conflicts: SnapshotMap<K, Error>,
 }
 
-pub(super) fn set<K: Hash + Eq + Clone>(errors: &SnapshotMap<K, Error>, key: K, error: Option<Error>) {
+pub(super) fn set<K: Hash + Eq + Send + Sync + 'static>(
+    errors: &SnapshotMap<K, Error>,
+    key: K,
+    error: Option<Error>,
+) {
     match error {
         Some(error) => errors.insert(key, error),
         None => errors.remove(&key),

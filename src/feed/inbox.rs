@@ -75,7 +75,7 @@ pub(super) enum Collected<S, C> {
 
 impl<S: Clone, C> Published<S, C> {
     pub(super) fn new(state: S) -> Self {
-        Self { state, inboxes: Trie::Empty, next_id: 0, is_closed: false, has_news: false }
+        Self { state, inboxes: Trie::EMPTY, next_id: 0, is_closed: false, has_news: false }
     }
 
     pub(super) fn edited<R>(&self, edit: Edited<(S, impl IntoIterator<Item = C>), R>) -> Edited<Self, R> {
@@ -107,13 +107,13 @@ impl<S: Clone, C> Published<S, C> {
         let id = self.next_id;
         let mut next = Self { next_id: id + 1, ..self.clone() };
         let inbox = Inbox { subscriber: Arc::clone(subscriber), backlog: Backlog::EMPTY, published: 0, id };
-        next.inboxes.add(id, inbox, &|inbox| inbox.id);
+        next.inboxes.whole().add(id, inbox, &|inbox| inbox.id);
         (Some(next), (id, self.state.clone()))
     }
 
     pub(super) fn unsubscribed(&self, id: u64) -> Self {
         let mut next = self.clone();
-        next.inboxes.replace(id, |inbox| inbox.id == id, None);
+        next.inboxes.whole().replace(id, |inbox| inbox.id == id, None);
         next
     }
 

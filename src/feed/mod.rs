@@ -23,6 +23,8 @@
 //! - A backlog holds the latest commits, in commit order and with no gap. So step 4 notices every loss.
 //! - A writer may read an old cursor, and so overestimate a lag. That can cost a resync, and nothing else,
 //!   so the cursor needs no ordering.
+//! - A state is written in place only while nobody subscribes, as only the root gives the changes an order. Subscribing
+//!   closes it, so each write is in the subscriber's first state or in its backlog.
 //! - A link that was taken is empty. A delivered change is freed without waiting for another write.
 
 mod backlog;
@@ -31,7 +33,10 @@ mod subscription;
 
 pub use subscription::{FeedEvent, Subscription};
 
-use crate::root::{Edited, Root};
+use crate::{
+    root::{Edited, Root},
+    trie::{Pinned, Transaction},
+};
 use inbox::Published;
 use std::sync::Arc;
 
@@ -112,12 +117,36 @@ impl<S: Clone, C> Feed<S, C> {
     /// How many changes the slowest subscriber has yet to collect.
     #[must_use]
     pub fn max_lag(&self) -> usize {
-        self.root.read(Published::max_lag)
+        self.root.peek(|published, _| published.max_lag())
     }
 
     /// Ends every subscription, later ones too, once it has delivered what is queued.
     pub(crate) fn close(&self) {
         self.root.update(|published| (Some(published.closed()), ()));
+    }
+
+    /// As [`Root::peek`].
+    #[inline]
+    pub(crate) fn peek<R>(&self, peek: impl FnOnce(&S, Option<&Pinned>) -> R) -> R {
+        self.root.peek(|published, pinned| peek(&published.state, pinned))
+    }
+
+    /// As [`Root::update_in_place`].
+    #[inline]
+    pub(crate) fn write_in_place<R>(
+        &self,
+        open: impl Fn(&S) -> Option<S>,
+        edit: impl for<'g> Fn(&'g S, &Transaction<'g>) -> R,
+    ) -> Option<R> {
+        self.root.update_in_place(
+            |published| {
+                Some(
+                    published
+                        .publishing((!published.has_subscribers()).then(|| open(&published.state))??, &[]),
+                )
+            },
+            |published, transaction| edit(&published.state, transaction),
+        )
     }
 
     pub(crate) fn write<I, R>(&self, edit: impl Fn(&S) -> Edited<(S, I), R>) -> R
@@ -157,7 +186,7 @@ impl<S: Clone + Default, C> Default for Feed<S, C> {
 
 impl<S: Clone, C> Drop for Feed<S, C> {
     fn drop(&mut self) {
-        if self.root.read(Published::has_subscribers) {
+        if self.root.peek(|published, _| published.has_subscribers()) {
             self.close();
         }
     }

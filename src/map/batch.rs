@@ -4,7 +4,7 @@ use super::{
     Change, MapSnapshot,
     change::{Entry, prefetch_entry},
 };
-use crate::trie::{Editor, prefetch, routes};
+use crate::trie::{Edit, Editor, prefetch, routes};
 use derive_where::derive_where;
 use std::hash::{BuildHasher, Hash};
 
@@ -49,11 +49,12 @@ impl<K, V> Batch<K, V> {
     }
 
     /// Returns the changes in order, or none unless they are wanted. `None` if nothing changed.
-    pub(super) fn edit<S: BuildHasher>(
+    pub(super) fn edit<E: Edit<Entry<K, V>>, S: BuildHasher>(
         &self,
-        MapSnapshot { entries, hasher }: &mut MapSnapshot<K, V, S>,
+        entries: &mut E,
+        hasher: &S,
         wants_changes: bool,
-    ) -> Option<impl Iterator<Item = Change<K, V>> + use<K, V, S>>
+    ) -> Option<impl Iterator<Item = Change<K, V>> + use<K, V, E, S>>
     where
         K: Hash + Eq,
     {
@@ -107,7 +108,7 @@ impl<K, V> FromIterator<(K, V)> for Batch<K, V> {
 impl<K: Hash + Eq, V, S: BuildHasher + Default> FromIterator<(K, V)> for MapSnapshot<K, V, S> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
         let mut map = Self::default();
-        Batch::from_iter(entries).edit(&mut map, false);
+        Batch::from_iter(entries).edit(&mut map.entries, &map.hasher, false);
         map
     }
 }

@@ -1,11 +1,18 @@
 //! One key's step from an old value to a new one.
 
-use crate::trie::prefetch;
+use crate::trie::{Part, prefetch};
 use derive_where::derive_where;
-use std::fmt;
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash},
+};
 
 /// Behind a pointer, so that copying a leaf or recording a change clones no key or value.
 pub(super) type Entry<K, V> = triomphe::Arc<(K, V)>;
+
+/// Leaves of 4 would save a write a sixth of its time, and make a get a fifth slower and a scan four times as slow. The
+/// loom models have those, to reach a branch with few entries.
+pub(super) const LEAF: usize = if cfg!(loom_model) { 4 } else { 16 };
 
 #[inline]
 pub(super) fn prefetch_entry<K, V>(entry: &Entry<K, V>) {
@@ -28,6 +35,27 @@ impl<K, V> Change<K, V> {
 
     pub(super) fn removed(old: Entry<K, V>) -> Self {
         Self { old: Some(old.clone()), latest: old, is_removal: true }
+    }
+
+    /// Puts `new` in the place of `old`, which `entries` holds under `hash`. `None` if there is neither.
+    #[inline]
+    pub(super) fn make(
+        entries: Part<'_, Entry<K, V>, LEAF>,
+        hash: u64,
+        [old, new]: [Option<Entry<K, V>>; 2],
+        hasher: &impl BuildHasher,
+    ) -> Option<Self>
+    where
+        K: Hash,
+    {
+        match &old {
+            Some(old) => entries.replace(hash, |entry| Entry::ptr_eq(entry, old), new.clone()),
+            None => entries.add(hash, new.clone()?, &|entry| hasher.hash_one(&entry.0)),
+        }
+        match new {
+            Some(new) => Some(Self::stored(old, new)),
+            None => old.map(Self::removed),
+        }
     }
 
     /// The key that changed.

@@ -8,8 +8,8 @@ pub use batch::Batch;
 pub use change::Change;
 pub use snapshot::{MapIntoIter, MapIter, MapSnapshot};
 
-use crate::{DefaultHashBuilder, Equivalent, Feed, Subscription};
-use change::Entry;
+use crate::{DefaultHashBuilder, Equivalent, Feed, Subscription, trie::Part};
+use change::{Entry, LEAF, prefetch_entry};
 use derive_where::derive_where;
 use std::hash::{BuildHasher, Hash};
 
@@ -53,6 +53,8 @@ impl<K, V, S: Clone> SnapshotMap<K, V, S> {
     }
 
     /// The number of entries.
+    ///
+    /// Writers keep no shared count. So this takes a snapshot, and counts the branches written since the last count.
     #[must_use]
     pub fn len(&self) -> usize {
         self.feed.read(MapSnapshot::len)
@@ -88,21 +90,39 @@ impl<K: Hash + Eq, V, S: BuildHasher + Clone> SnapshotMap<K, V, S> {
     where
         V: Clone,
     {
-        self.feed.read(|map| map.get(key).cloned())
+        self.peek(key, |entry| entry.1.clone())
     }
 
     /// Whether `key` has a value.
     pub fn contains_key<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> bool {
-        self.feed.read(|map| map.contains_key(key))
+        self.peek(key, |_| ()).is_some()
     }
 
+    #[inline]
+    fn peek<Q: Hash + Equivalent<K> + ?Sized, R>(
+        &self,
+        key: &Q,
+        read: impl FnOnce(&Entry<K, V>) -> R,
+    ) -> Option<R> {
+        self.feed.peek(|map, pinned| {
+            map.entries.peek(map.hasher.hash_one(key), |entry| key.equivalent(&entry.0), pinned).map(read)
+        })
+    }
+}
+
+impl<K, V, S> SnapshotMap<K, V, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher + Clone,
+{
     /// Sets the value for `key`, and returns the previous one.
     pub fn insert(&self, key: K, value: V) -> Option<V>
     where
         V: Clone,
     {
         let entry = Entry::new((key, value));
-        self.write(|map| Some(map.put(entry.clone())))?.old_value().cloned()
+        self.write(&entry.0, Some(&entry), |_| true)?.old_value().cloned()
     }
 
     /// Removes `key`, and returns its value.
@@ -110,43 +130,66 @@ impl<K: Hash + Eq, V, S: BuildHasher + Clone> SnapshotMap<K, V, S> {
     where
         V: Clone,
     {
-        self.write(|map| map.take(key))?.old_value().cloned()
+        self.write(key, None, |_| true)?.old_value().cloned()
     }
 
     /// Atomically replaces the value for `key` with `update(current)`, where `None` means absent.
     ///
-    /// `update` runs again after a lost race. Returns the change, unless the key stayed absent.
+    /// `update` runs again if another thread has written this key meanwhile. Returns the change, unless the key stayed absent.
     pub fn update(&self, key: K, update: impl Fn(Option<&V>) -> Option<V>) -> Option<Change<K, V>>
     where
         K: Clone,
     {
-        self.write(|map| match update(map.get(&key)) {
-            Some(value) => Some(map.put(Entry::new((key.clone(), value)))),
-            None => map.take(&key),
-        })
+        loop {
+            let seen = self.peek(&key, Entry::clone);
+            let new =
+                update(seen.as_ref().map(|entry| &entry.1)).map(|value| Entry::new((key.clone(), value)));
+            seen.as_ref().or(new.as_ref())?;
+            let is_seen =
+                |held: Option<&Entry<K, V>>| held.map(Entry::as_ptr) == seen.as_ref().map(Entry::as_ptr);
+            if let Some(change) = self.write(&key, new.as_ref(), is_seen) {
+                return Some(change);
+            }
+        }
     }
 
     /// Makes all of the batch's writes at once. Smaller writes cannot starve it: they help it finish.
-    pub fn apply(&self, batch: Batch<K, V>)
-    where
-        K: Send + Sync + 'static,
-        V: Send + Sync + 'static,
-    {
-        self.feed.write_fairly(move |map, has_subscribers| {
-            let mut next = map.clone();
-            let changes = batch.edit(&mut next, has_subscribers);
-            (changes.map(|changes| (next, changes)), ())
+    pub fn apply(&self, batch: Batch<K, V>) {
+        let in_place = self.feed.write_in_place(MapSnapshot::opened, |map, transaction| {
+            batch.edit(&mut transaction.on(&map.entries), &map.hasher, false);
         });
+        if in_place.is_none() {
+            self.feed.write_fairly(move |map, has_subscribers| {
+                let mut next = map.clone();
+                let changes = batch.edit(&mut next.entries, &map.hasher, has_subscribers);
+                (changes.map(|changes| (next, changes)), ())
+            });
+        }
     }
 
-    fn write(
+    /// Sets or removes the entry for `key`, if `is_expected` accepts the one that is there.
+    #[inline]
+    fn write<Q: Hash + Equivalent<K> + ?Sized>(
         &self,
-        edit: impl Fn(&mut MapSnapshot<K, V, S>) -> Option<Change<K, V>>,
+        key: &Q,
+        new: Option<&Entry<K, V>>,
+        is_expected: impl Fn(Option<&Entry<K, V>>) -> bool,
     ) -> Option<Change<K, V>> {
-        self.feed.write(|map| {
-            let mut next = map.clone();
-            let change = edit(&mut next);
-            (change.clone().map(|change| (next, [change])), change)
+        let edit = |entries: Part<'_, Entry<K, V>, LEAF>, hash: u64, hasher: &S| {
+            let old = entries.find(hash, |entry| key.equivalent(&entry.0), prefetch_entry);
+            let sides = is_expected(old).then(|| [old.cloned(), new.cloned()])?;
+            Change::make(entries, hash, sides, hasher)
+        };
+        let in_place = self.feed.write_in_place(MapSnapshot::opened, |map, transaction| {
+            let hash = map.hasher.hash_one(key);
+            transaction.on(&map.entries).edit(hash, |entries| edit(entries, hash, &map.hasher))
+        });
+        in_place.unwrap_or_else(|| {
+            self.feed.write(|map| {
+                let mut next = map.clone();
+                let change = edit(next.entries.whole(), map.hasher.hash_one(key), &map.hasher);
+                (change.clone().map(|change| (next, [change])), change)
+            })
         })
     }
 }

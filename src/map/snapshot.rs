@@ -1,6 +1,6 @@
 //! A map as a value.
 
-use super::change::{Change, Entry, prefetch_entry};
+use super::change::{Change, Entry, LEAF, prefetch_entry};
 use crate::{
     DefaultHashBuilder, Equivalent,
     trie::{self, Trie, public_iterator},
@@ -14,7 +14,7 @@ use std::hash::{BuildHasher, Hash};
 /// values may be secret.
 #[derive_where(Clone, Default; S)]
 pub struct MapSnapshot<K, V, S = DefaultHashBuilder> {
-    pub(super) entries: Trie<Entry<K, V>>,
+    pub(super) entries: Trie<Entry<K, V>, LEAF>,
     pub(super) hasher: S,
 }
 
@@ -29,10 +29,17 @@ impl<K, V> MapSnapshot<K, V> {
 impl<K, V, S> MapSnapshot<K, V, S> {
     /// An empty map that hashes with `hasher`.
     pub fn with_hasher(hasher: S) -> Self {
-        Self { entries: Trie::Empty, hasher }
+        Self { entries: Trie::EMPTY, hasher }
     }
 
-    /// The number of entries.
+    pub(super) fn opened(&self) -> Option<Self>
+    where
+        S: Clone,
+    {
+        Some(Self { entries: self.entries.opened()?, hasher: self.hasher.clone() })
+    }
+
+    /// The number of entries. The first call may have to count, as for [`SnapshotMap::len`](crate::SnapshotMap::len).
     #[must_use]
     pub fn len(&self) -> usize {
         self.entries.len()
@@ -79,12 +86,13 @@ impl<K: Hash + Eq, V, S: BuildHasher> MapSnapshot<K, V, S> {
 
     /// Sets the value for `key` in this copy, and says whether the key is new.
     pub fn insert(&mut self, key: K, value: V) -> bool {
-        self.put(Entry::new((key, value))).old.is_none()
+        let new = Entry::new((key, value));
+        self.set(&new.0, Some(&new)).is_some_and(|change| change.old.is_none())
     }
 
     /// Removes `key` from this copy, and says whether it was there.
     pub fn remove<Q: Hash + Equivalent<K> + ?Sized>(&mut self, key: &Q) -> bool {
-        self.take(key).is_some()
+        self.set(key, None).is_some()
     }
 
     /// The changes that lead from this snapshot to `newer`, in no particular order.
@@ -110,23 +118,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> MapSnapshot<K, V, S> {
         self.entries.find(self.hasher.hash_one(key), |entry| key.equivalent(&entry.0))
     }
 
-    pub(super) fn put(&mut self, new: Entry<K, V>) -> Change<K, V> {
-        let hash = self.hasher.hash_one(&new.0);
-        self.entries.prefetch_path(hash, prefetch_entry);
-        let old = self.entries.find(hash, |entry| entry.0 == new.0).cloned();
-        match &old {
-            Some(old) => self.entries.replace(hash, |entry| Entry::ptr_eq(entry, old), Some(new.clone())),
-            None => self.entries.add(hash, new.clone(), &|entry| self.hasher.hash_one(&entry.0)),
-        }
-        Change::stored(old, new)
-    }
-
-    pub(super) fn take<Q: Hash + Equivalent<K> + ?Sized>(&mut self, key: &Q) -> Option<Change<K, V>> {
-        let hash = self.hasher.hash_one(key);
-        self.entries.prefetch_path(hash, prefetch_entry);
-        let old = self.entries.find(hash, |entry| key.equivalent(&entry.0))?.clone();
-        self.entries.replace(hash, |entry| Entry::ptr_eq(entry, &old), None);
-        Some(Change::removed(old))
+    fn set<Q: Hash + Equivalent<K> + ?Sized>(
+        &mut self,
+        key: &Q,
+        new: Option<&Entry<K, V>>,
+    ) -> Option<Change<K, V>> {
+        let (hash, entries) = (self.hasher.hash_one(key), self.entries.whole());
+        let old = entries.find(hash, |entry| key.equivalent(&entry.0), prefetch_entry).cloned();
+        Change::make(entries, hash, [old, new.cloned()], &self.hasher)
     }
 }
 
@@ -150,12 +149,12 @@ impl<K: Hash + Eq, V, S: BuildHasher> Extend<(K, V)> for MapSnapshot<K, V, S> {
 
 public_iterator! {
     /// Borrows the entries of a [`MapSnapshot`].
-    MapIter['a, K, V](trie::Iter<'a, Entry<K, V>>) -> (&'a K, &'a V), [], |entry| (&entry.0, &entry.1);
+    MapIter['a, K, V](trie::Iter<'a, Entry<K, V>, LEAF>) -> (&'a K, &'a V), [], |entry| (&entry.0, &entry.1);
     for<S> |map: &'a MapSnapshot<K, V, S>| map.iter()
 }
 
 public_iterator! {
     /// Owns a [`MapSnapshot`] and yields clones of its entries.
-    MapIntoIter[K, V](trie::IntoIter<Entry<K, V>>) -> (K, V), [K: Clone, V: Clone], Entry::unwrap_or_clone;
+    MapIntoIter[K, V](trie::IntoIter<Entry<K, V>, LEAF>) -> (K, V), [K: Clone, V: Clone], Entry::unwrap_or_clone;
     for<S> |map: MapSnapshot<K, V, S>| MapIntoIter(trie::IntoIter::new(map.entries))
 }

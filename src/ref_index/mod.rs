@@ -1,6 +1,7 @@
 //! The shared, bidirectional ref index.
 
 mod batch;
+mod edit;
 mod snapshot;
 
 pub use batch::RefBatch;
@@ -8,9 +9,12 @@ pub use snapshot::RefSnapshot;
 
 use crate::{
     DefaultHashBuilder, Equivalent, SetSnapshot,
+    multimap::MultiMap,
     root::Root,
     trie::{Trie, distinct},
 };
+use edit::{Outcome, Values, Write, write_all};
+use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hash};
 
 /// Which owners refer to which targets, answered from either side.
@@ -55,7 +59,7 @@ impl<Owner, Target, S: Clone> RefIndex<Owner, Target, S> {
         RefSnapshot::with_hasher(hasher).into()
     }
 
-    /// The number of edges.
+    /// The number of edges, at the cost of [`SnapshotMap::len`](crate::SnapshotMap::len).
     #[must_use]
     pub fn len(&self) -> usize {
         self.root.read(RefSnapshot::len)
@@ -84,33 +88,34 @@ where
     #[inline]
     #[must_use]
     pub fn owners_of<Q: Hash + Equivalent<Target> + ?Sized>(&self, target: &Q) -> SetSnapshot<Owner, S> {
-        self.root.read(|index| index.owners_of(target))
+        self.root.peek(|index, pinned| index.set(index.by_target.group(target, &self.hasher, pinned)))
     }
 
     /// The targets that `owner` refers to; none for an unknown owner.
     #[inline]
     #[must_use]
     pub fn targets_of<Q: Hash + Equivalent<Owner> + ?Sized>(&self, owner: &Q) -> SetSnapshot<Target, S> {
-        self.root.read(|index| index.targets_of(owner))
+        self.root.peek(|index, pinned| index.set(index.by_owner.group(owner, &self.hasher, pinned)))
     }
 
     /// Makes `targets` all that `owner` refers to, and says whether that changed anything.
     #[inline]
     pub fn replace(&self, owner: Owner, targets: impl IntoIterator<Item = Target>) -> bool {
-        let targets = distinct(targets, &self.hasher);
-        if self.root.read(|index| index.has_exactly(&owner, &targets)) {
-            return false;
-        }
-        let targets = Trie::from_distinct(targets.into_iter());
-        self.root.update_fairly(move |index| index.replaced(&owner, &targets))
+        let targets: SmallVec<[Target; 3]> = targets.into_iter().collect();
+        let wanted = distinct(&targets, &self.hasher);
+        let is_unchanged = self.peek_targets(&owner, |_, held| {
+            held.len() == wanted.len()
+                && wanted.iter().all(|(hash, target)| held.find(*hash, |it| it == *target).is_some())
+        });
+        drop(wanted);
+        !is_unchanged.unwrap_or(targets.is_empty())
+            && self.write_owner(Write(owner, Values::Replace(targets))).has_changed
     }
 
     /// Adds one edge, and says whether it is new.
     pub fn insert(&self, owner: Owner, target: Target) -> bool {
-        self.root.update(|index| match index.edge(&owner, &target) {
-            Some(_) => (None, false),
-            None => (Some(index.linked(&owner, &target)), true),
-        })
+        self.peek_edge(&owner, &target, |_, _| ()).is_none()
+            && self.write_owner(Write(owner, Values::Insert(target))).has_changed
     }
 
     /// Removes one edge, and says whether it was there.
@@ -119,10 +124,9 @@ where
         O: Hash + Equivalent<Owner> + ?Sized,
         T: Hash + Equivalent<Target> + ?Sized,
     {
-        self.root.update(|index| match index.edge(owner, target) {
-            Some((owner, target)) => (Some(index.unlinked(owner, target)), true),
-            None => (None, false),
-        })
+        let write = self
+            .peek_edge(owner, target, |owner, target| Write(owner.clone(), Values::Remove(target.clone())));
+        write.is_some_and(|write| self.write_owner(write).has_changed)
     }
 
     /// Makes all of the batch's writes at once. Smaller writes cannot starve it: they help it finish.
@@ -137,25 +141,101 @@ where
     /// assert_eq!(Vec::from_iter(refs.owners_of(&"database")), ["green"]);
     /// ```
     pub fn apply(&self, batch: RefBatch<Owner, Target>) {
-        self.root.update_fairly(move |index| (index.applied(&batch), ()));
+        let in_place = |writes| self.write_in_place(writes, |index| (&index.by_owner, &index.by_target));
+        if batch.independent().and_then(in_place).is_none() {
+            self.root.update_fairly(move |index| (index.applied(&batch), ()));
+        }
     }
 
     /// Removes every edge from `owner`, and returns the targets that it had.
     pub fn remove_owner<Q: Hash + Equivalent<Owner> + ?Sized>(&self, owner: &Q) -> SetSnapshot<Target, S> {
-        match self.root.read(|index| Some(index.by_owner.group(owner, &self.hasher)?.key.clone())) {
-            Some(owner) => self.root.update_fairly(move |index| index.without_owner(&owner)),
-            None => SetSnapshot::with_hasher(self.hasher.clone()),
-        }
+        let write = self.peek_targets(owner, |owner, _| Write::clearing(owner.clone()));
+        let removed = write.map_or(Trie::EMPTY, |write| self.write_owner(write).replaced);
+        SetSnapshot::from_parts(removed, self.hasher.clone())
     }
 
     /// Removes every edge to `target`, and returns the owners that it had.
     pub fn remove_target<Q: Hash + Equivalent<Target> + ?Sized>(&self, target: &Q) -> SetSnapshot<Owner, S> {
-        match self.root.read(|index| Some(index.by_target.group(target, &self.hasher)?.key.clone())) {
-            Some(target) => self.root.update_fairly(move |index| index.without_target(&target)),
-            None => SetSnapshot::with_hasher(self.hasher.clone()),
-        }
+        let held = self
+            .root
+            .peek(|index, pinned| Some(index.by_target.group(target, &self.hasher, pinned)?.key.clone()));
+        let removed = held.map_or(Trie::EMPTY, |target| {
+            let write = [Write::clearing(target)];
+            let in_place = self.write_in_place(&write, |index| (&index.by_target, &index.by_owner));
+            in_place
+                .unwrap_or_else(|| {
+                    self.write_a_copy(write, |index| (&mut index.by_target, &mut index.by_owner))
+                })
+                .replaced
+        });
+        SetSnapshot::from_parts(removed, self.hasher.clone())
+    }
+
+    /// Looks at the stored key and the targets of an owner that has any.
+    #[inline]
+    fn peek_targets<Q: Hash + Equivalent<Owner> + ?Sized, R>(
+        &self,
+        owner: &Q,
+        read: impl FnOnce(&Owner, &Trie<Target>) -> R,
+    ) -> Option<R> {
+        self.root.peek(|index, pinned| {
+            index.by_owner.group(owner, &self.hasher, pinned).map(|group| read(&group.key, &group.values))
+        })
+    }
+
+    fn peek_edge<O, T, R>(&self, owner: &O, target: &T, read: impl FnOnce(&Owner, &Target) -> R) -> Option<R>
+    where
+        O: Hash + Equivalent<Owner> + ?Sized,
+        T: Hash + Equivalent<Target> + ?Sized,
+    {
+        let hash = self.hasher.hash_one(target);
+        self.peek_targets(owner, |owner, held| {
+            Some(read(owner, held.find(hash, |it| target.equivalent(it))?))
+        })?
+    }
+
+    fn write_owner(&self, write: Write<Owner, Target>) -> Outcome<Target> {
+        let write = [write];
+        let in_place = self.write_in_place(&write, |index| (&index.by_owner, &index.by_target));
+        in_place
+            .unwrap_or_else(|| self.write_a_copy(write, |index| (&mut index.by_owner, &mut index.by_target)))
+    }
+
+    fn write_in_place<K: Key, V: Key>(
+        &self,
+        writes: &[Write<K, V>],
+        sides: fn(&RefSnapshot<Owner, Target, S>) -> Sides<'_, K, V>,
+    ) -> Option<Outcome<V>> {
+        self.root.update_in_place(RefSnapshot::opened, |index, transaction| {
+            let (leading, mirrored) = sides(index);
+            write_all(&mut transaction.on(leading), &mut transaction.on(mirrored), writes, &self.hasher)
+        })
+    }
+
+    fn write_a_copy<K: Key, V: Key>(
+        &self,
+        write: [Write<K, V>; 1],
+        sides: impl Fn(&mut RefSnapshot<Owner, Target, S>) -> (&mut MultiMap<K, V>, &mut MultiMap<V, K>)
+        + Send
+        + Sync
+        + 'static,
+    ) -> Outcome<V> {
+        self.root.update_fairly(move |index| {
+            let mut next = index.clone();
+            let (leading, mirrored) = sides(&mut next);
+            let outcome = write_all(leading, mirrored, &write, &index.hasher);
+            (outcome.has_changed.then_some(next), outcome)
+        })
     }
 }
+
+/// The direction that a write is of, and then the other.
+type Sides<'a, K, V> = (&'a MultiMap<K, V>, &'a MultiMap<V, K>);
+
+/// An owner or a target.
+trait Key: Hash + Eq + Clone + Send + Sync + 'static {}
+
+impl<T: Hash + Eq + Clone + Send + Sync + 'static> Key for T {}
 
 impl<Owner, Target, S: Clone> From<RefSnapshot<Owner, Target, S>> for RefIndex<Owner, Target, S> {
     fn from(snapshot: RefSnapshot<Owner, Target, S>) -> Self {

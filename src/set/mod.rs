@@ -1,10 +1,12 @@
 //! The shared set.
 
+mod edit;
 mod snapshot;
 
-pub use snapshot::{SetChange, SetIntoIter, SetIter, SetSnapshot};
+pub use edit::SetChange;
+pub use snapshot::{SetIntoIter, SetIter, SetSnapshot};
 
-use crate::{DefaultHashBuilder, Equivalent, Feed, Subscription};
+use crate::{DefaultHashBuilder, Equivalent, Feed, Subscription, trie::Part};
 use derive_where::derive_where;
 use std::hash::{BuildHasher, Hash};
 
@@ -39,7 +41,7 @@ impl<T, S: Clone> SnapshotSet<T, S> {
         SetSnapshot::with_hasher(hasher).into()
     }
 
-    /// The number of items.
+    /// The number of items, at the cost of [`SnapshotMap::len`](crate::SnapshotMap::len).
     #[must_use]
     pub fn len(&self) -> usize {
         self.feed.read(SetSnapshot::len)
@@ -71,39 +73,59 @@ impl<T, S: Clone> SnapshotSet<T, S> {
 impl<T: Hash + Eq + Clone, S: BuildHasher + Clone> SnapshotSet<T, S> {
     /// Whether `item` is in the set.
     pub fn contains<Q: Hash + Equivalent<T> + ?Sized>(&self, item: &Q) -> bool {
-        self.feed.read(|set| set.contains(item))
+        self.feed.peek(|set, pinned| {
+            set.items.peek(set.hasher.hash_one(item), |held| item.equivalent(held), pinned).is_some()
+        })
     }
+}
 
+impl<T: Hash + Eq + Clone + Send + Sync + 'static, S: BuildHasher + Clone> SnapshotSet<T, S> {
     /// Adds `item`, and says whether it is new. Of threads racing to add it, one hears `true`.
     pub fn insert(&self, item: T) -> bool {
-        self.feed.write(|set| {
-            let mut next = set.clone();
-            let is_new = next.insert(item.clone());
-            (is_new.then(|| (next, [SetChange::Insert(item.clone())])), is_new)
-        })
+        self.write(&item, |items, hash, hasher| edit::insert(items, hash, &item, hasher))
     }
 
     /// Removes `item`, and says whether it was there.
     pub fn remove<Q: Hash + Equivalent<T> + ?Sized>(&self, item: &Q) -> bool {
-        self.feed.write(|set| {
-            let Some(held) = set.get(item) else { return (None, false) };
-            let mut next = set.clone();
-            next.remove(item);
-            (Some((next, [SetChange::Remove(held.clone())])), true)
-        })
+        self.write(item, |items, hash, _| edit::remove(items, hash, item))
     }
 
     /// Makes the changes in order, as one step. Smaller writes cannot starve it: they help it finish.
-    pub fn apply(&self, batch: impl IntoIterator<Item = SetChange<T>>)
-    where
-        T: Send + Sync + 'static,
-    {
+    pub fn apply(&self, batch: impl IntoIterator<Item = SetChange<T>>) {
         let batch: Vec<SetChange<T>> = batch.into_iter().collect();
-        self.feed.update(move |set| {
-            let mut next = set.clone();
-            let changes = next.apply(&batch);
-            (!changes.is_empty()).then_some((next, changes))
+        let in_place = self.feed.write_in_place(SetSnapshot::opened, |set, transaction| {
+            edit::apply(&mut transaction.on(&set.items), &batch, &set.hasher);
         });
+        if in_place.is_none() {
+            self.feed.update(move |set| {
+                let mut next = set.clone();
+                let took_effect = edit::apply(&mut next.items, &batch, &set.hasher);
+                let changes = batch.iter().zip(took_effect).filter(|(_, took_effect)| *took_effect);
+                let changes = Vec::from_iter(changes.map(|(change, _)| change.clone()));
+                (!changes.is_empty()).then_some((next, changes))
+            });
+        }
+    }
+
+    /// Says whether `edit`, which is given the hash of `item`, has changed anything.
+    #[inline]
+    fn write(
+        &self,
+        item: &(impl Hash + ?Sized),
+        edit: impl Fn(Part<'_, T>, u64, &S) -> Option<SetChange<T>>,
+    ) -> bool {
+        let in_place = self.feed.write_in_place(SetSnapshot::opened, |set, transaction| {
+            let hash = set.hasher.hash_one(item);
+            transaction.on(&set.items).edit(hash, |items| edit(items, hash, &set.hasher)).is_some()
+        });
+        in_place.unwrap_or_else(|| {
+            self.feed.write(|set| {
+                let mut next = set.clone();
+                let change = edit(next.items.whole(), set.hasher.hash_one(item), &set.hasher);
+                let has_changed = change.is_some();
+                (change.map(|change| (next, [change])), has_changed)
+            })
+        })
     }
 }
 

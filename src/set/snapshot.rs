@@ -1,8 +1,9 @@
 //! A set as a value.
 
+use super::edit::{self, SetChange};
 use crate::{
     DefaultHashBuilder, Equivalent,
-    trie::{self, Editor, Trie, prefetch_key, public_iterator, routes},
+    trie::{self, Trie, public_iterator},
 };
 use derive_where::derive_where;
 use std::{
@@ -17,17 +18,8 @@ use std::{
 /// clones up to 16 of them, so items that are cheap to clone make for faster writes.
 #[derive_where(Clone, Default; S)]
 pub struct SetSnapshot<T, S = DefaultHashBuilder> {
-    items: Trie<T>,
-    hasher: S,
-}
-
-/// An item that entered or left a set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum SetChange<T> {
-    /// The item entered the set.
-    Insert(T),
-    /// The item left the set.
-    Remove(T),
+    pub(super) items: Trie<T>,
+    pub(super) hasher: S,
 }
 
 impl<T> SetSnapshot<T> {
@@ -41,14 +33,21 @@ impl<T> SetSnapshot<T> {
 impl<T, S> SetSnapshot<T, S> {
     /// An empty set that hashes with `hasher`.
     pub fn with_hasher(hasher: S) -> Self {
-        Self::from_parts(Trie::Empty, hasher)
+        Self::from_parts(Trie::EMPTY, hasher)
     }
 
     pub(crate) fn from_parts(items: Trie<T>, hasher: S) -> Self {
         Self { items, hasher }
     }
 
-    /// The number of items.
+    pub(super) fn opened(&self) -> Option<Self>
+    where
+        S: Clone,
+    {
+        Some(Self::from_parts(self.items.opened()?, self.hasher.clone()))
+    }
+
+    /// The number of items. The first call may have to count, as for [`SnapshotMap::len`](crate::SnapshotMap::len).
     #[must_use]
     pub fn len(&self) -> usize {
         self.items.len()
@@ -87,7 +86,7 @@ impl<T: Hash + Eq, S: BuildHasher> SetSnapshot<T, S> {
         let hash = self.hasher.hash_one(&item);
         let is_new = self.items.find(hash, |held| *held == item).is_none();
         if is_new {
-            self.items.add(hash, item, &|held| self.hasher.hash_one(held));
+            self.items.whole().add(hash, item, &|held| self.hasher.hash_one(held));
         }
         is_new
     }
@@ -100,8 +99,8 @@ impl<T: Hash + Eq, S: BuildHasher> SetSnapshot<T, S> {
         let hash = self.hasher.hash_one(&item);
         let old = self.items.find(hash, |held| *held == item).cloned();
         match &old {
-            Some(old) => self.items.replace(hash, |held| held == old, Some(item)),
-            None => self.items.add(hash, item, &|held| self.hasher.hash_one(held)),
+            Some(old) => self.items.whole().replace(hash, |held| held == old, Some(item)),
+            None => self.items.whole().add(hash, item, &|held| self.hasher.hash_one(held)),
         }
         old
     }
@@ -111,43 +110,7 @@ impl<T: Hash + Eq, S: BuildHasher> SetSnapshot<T, S> {
     where
         T: Clone,
     {
-        let (hash, is_it) = (self.hasher.hash_one(item), |held: &T| item.equivalent(held));
-        let was_there = self.items.find(hash, is_it).is_some();
-        if was_there {
-            self.items.replace(hash, is_it, None);
-        }
-        was_there
-    }
-
-    /// Makes the changes as if in order, and returns those that took effect.
-    pub(super) fn apply(&mut self, batch: &[SetChange<T>]) -> Vec<SetChange<T>>
-    where
-        T: Clone,
-    {
-        let item = |at: usize| {
-            let (SetChange::Insert(item) | SetChange::Remove(item)) = &batch[at];
-            item
-        };
-        let mut took_effect = vec![false; batch.len()];
-        let apply = |at: &usize, held: Option<T>| {
-            let is_insert = matches!(batch[*at], SetChange::Insert(_));
-            took_effect[*at] = is_insert != held.is_some();
-            is_insert.then(|| held.unwrap_or_else(|| item(*at).clone()))
-        };
-        let rehash = |held: &T| self.hasher.hash_one(held);
-        let editor = Editor {
-            rehash,
-            prefetch: prefetch_key,
-            is_for: |at: &usize, held: &T| item(*at) == held,
-            apply,
-        };
-        self.items.edit_all(&routes((0..batch.len()).map(item).map(rehash)), editor);
-        batch
-            .iter()
-            .zip(took_effect)
-            .filter(|(_, took_effect)| *took_effect)
-            .map(|(it, _)| it.clone())
-            .collect()
+        edit::remove(self.items.whole(), self.hasher.hash_one(item), item).is_some()
     }
 
     /// The changes that lead from this snapshot to `newer`, at the cost of

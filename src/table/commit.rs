@@ -82,6 +82,12 @@ where
     V: Borrow<T> + Clone + Send + Sync + 'static,
     T: 'static,
 {
+    /// The state that writes in place begin from. `None` while a row has an error, as a write may have to lift that.
+    pub(super) fn opened(&self) -> Option<Self> {
+        let rows = self.status.errors.is_empty().then(|| self.rows.opened())??;
+        Some(Self { rows, edition: self.edition + 1, ..self.clone() })
+    }
+
     /// The next state and the updates that lead to it, or `None` if `commit` changes nothing.
     pub(super) fn after(
         &self,

@@ -7,11 +7,12 @@ use super::{
     term::Term,
 };
 use crate::{
-    multimap::Link,
-    trie::{Editor, Route, routes},
+    multimap::{Group, Link, relink},
+    trie::{Edit, Editor, Route, Routes, Transaction, routes},
 };
 use std::{
     hash::{BuildHasher, Hash},
+    mem,
     sync::Arc,
 };
 
@@ -35,7 +36,7 @@ impl<K: Hash + Eq + Clone + 'static, V: Clone> Rows<K, V> {
         Route::of(self.hasher.hash_one(key))
     }
 
-    fn routes(&self, batch: &[(K, impl Sized)]) -> Vec<(Route, usize)> {
+    fn routes(&self, batch: &[(K, impl Sized)]) -> Routes<usize> {
         routes(batch.iter().map(|(key, _)| self.hasher.hash_one(key)))
     }
 
@@ -50,20 +51,61 @@ impl<K: Hash + Eq + Clone + 'static, V: Clone> Rows<K, V> {
         (next, changes)
     }
 
+    /// As [`Self::applied`]. It declines if an index fails, as the error belongs in the same state.
+    pub(super) fn apply_in_place<'g>(
+        &'g self,
+        batch: &[Write<K, V>],
+        transaction: &Transaction<'g>,
+    ) -> Changes<K, V>
+    where
+        K: Send + Sync,
+        V: Send + Sync + 'static,
+    {
+        let (mut changes, mut postings) = (vec![None; batch.len()], Vec::new());
+        let post = |route, posting| postings.push((route, posting));
+        if self.write_rows(&mut transaction.on(&self.rows), batch, &self.routes(batch), &mut changes, post) {
+            transaction.decline();
+        } else if !postings.is_empty() {
+            self.write_postings(&mut transaction.on(&self.postings), &postings, &changes);
+        }
+        changes
+    }
+
+    /// `None` if the rows are too few to be written in place.
+    pub(super) fn opened(&self) -> Option<Self> {
+        let rows = self.rows.opened()?;
+        let postings = self.postings.widened_and_opened(&self.hasher)?;
+        Some(Self { edits: self.edits + 1, rows, postings, ..self.clone() })
+    }
+
     /// Makes the writes of `batch` at these sorted positions, and leaves their postings to `post`.
     pub(super) fn edit_rows(
         &mut self,
         batch: &[Write<K, V>],
         positions: &[(Route, usize)],
         changes: &mut Changes<K, V>,
-        mut post: impl FnMut(Route, Posting),
+        post: impl FnMut(Route, Posting),
     ) {
-        let mut terms: Vec<Term> = Vec::new();
+        let mut rows = mem::take(&mut self.rows);
+        self.may_have_failed |= self.write_rows(&mut rows, batch, positions, changes, post);
+        (self.rows, self.edits) = (rows, self.edits + 1);
+    }
+
+    /// Says whether an index has failed.
+    fn write_rows(
+        &self,
+        rows: &mut impl Edit<Row<K, V>>,
+        batch: &[Write<K, V>],
+        positions: &[(Route, usize)],
+        changes: &mut Changes<K, V>,
+        mut post: impl FnMut(Route, Posting),
+    ) -> bool {
+        let (mut terms, mut has_failed): (Vec<Term>, bool) = (Vec::new(), false);
         let apply = |at: &usize, old: Option<Row<K, V>>| {
             let (key, value) = &batch[*at];
             let new = value.as_ref().map(|value| {
                 terms.clear();
-                self.may_have_failed |= self.indexers.add_terms(0, key, value, &mut terms).is_some();
+                has_failed |= self.indexers.add_terms(0, key, value, &mut terms).is_some();
                 // The postings hold the old key, so keeping it keeps one allocation for all.
                 let key = old.as_ref().map_or(key, |old| &old.key);
                 Row::new(key.clone(), value.clone(), &mut terms, old.as_ref())
@@ -82,8 +124,7 @@ impl<K: Hash + Eq + Clone + 'static, V: Clone> Rows<K, V> {
             is_for: |at: &usize, row: &Row<K, V>| batch[*at].0 == row.key,
             apply,
         };
-        self.rows.edit_all(positions, editor);
-        self.edits += 1;
+        rows.edit_all(positions, editor);
 
         for &row in positions {
             let Some(change) = &changes[row.1] else { continue };
@@ -94,9 +135,21 @@ impl<K: Hash + Eq + Clone + 'static, V: Clone> Rows<K, V> {
                 differing.for_each(|&term| post(self.route(&term), Posting { term, row, is_gained }));
             }
         }
+        has_failed
     }
 
     pub(super) fn edit_postings(&mut self, postings: &[(Route, Posting)], changes: &Changes<K, V>) {
+        let mut groups = mem::take(&mut self.postings);
+        self.write_postings(&mut groups, postings, changes);
+        self.postings = groups;
+    }
+
+    fn write_postings(
+        &self,
+        groups: &mut impl Edit<Group<Term, K>>,
+        postings: &[(Route, Posting)],
+        changes: &Changes<K, V>,
+    ) {
         let links = postings.iter().filter_map(|(route, Posting { term, row, is_gained })| {
             Some(Link {
                 key: (*route, term),
@@ -104,7 +157,7 @@ impl<K: Hash + Eq + Clone + 'static, V: Clone> Rows<K, V> {
                 is_gained: *is_gained,
             })
         });
-        self.postings.relink(links.collect(), &self.hasher);
+        relink(groups, links, &self.hasher);
     }
 
     /// `indexers` begins with those that the rows have.
@@ -127,7 +180,7 @@ impl<K: Hash + Eq + Clone + 'static, V: Clone> Rows<K, V> {
             })
         });
         let mut postings = self.postings.clone();
-        postings.relink(links.collect(), &self.hasher);
+        relink(&mut postings, links, &self.hasher);
         let may_have_failed = rows.iter().any(Row::has_failed);
         Self {
             edits: self.edits + 1,

@@ -38,15 +38,17 @@ use crate::{
     key::namespace_of, latch::Latch, trie::prefetch_counts,
 };
 use condition::namespace_term;
+use edit::{Changes, Write};
 use errors::Errors;
 use futures::{Stream, StreamExt, stream};
 use index::Indexers;
+use row::Row;
 use rows::Rows;
 use snapshot::Status;
 use std::{
     any::TypeId,
     borrow::Borrow,
-    hash::Hash,
+    hash::{BuildHasher, Hash},
     sync::Arc,
     task::{Poll, ready},
 };
@@ -231,7 +233,7 @@ where
     /// A clone of the value for `key`.
     #[inline]
     pub fn get<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V> {
-        self.read(|table| table.get(key).cloned())
+        self.peek(key, |row| row.value.clone())
     }
 
     /// Sets the value for `key`, and returns the previous one.
@@ -241,14 +243,17 @@ where
 
     /// Removes `key`, and returns its value.
     pub fn remove<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V> {
-        self.write(self.read(|table| Some(table.get_key_value(key)?.0.clone()))?, None)
+        self.write(self.peek(key, |row| row.key.clone())?, None)
     }
 
     /// Sets each key's value, or removes its row for `None`, in order and as one step.
     ///
     /// Smaller writes cannot starve it: they help it finish.
     pub fn apply(&self, batch: impl IntoIterator<Item = (K, Option<V>)>) {
-        self.commit_now(Commit { rows: batch.into_iter().collect(), ..Commit::default() });
+        let rows: Vec<Write<K, V>> = batch.into_iter().collect();
+        if self.write_in_place(&rows).is_none() {
+            self.commit_now(Commit { rows, ..Commit::default() });
+        }
     }
 
     /// Indexes every row, now and later, under the keys that `keys_of` gives its value.
@@ -320,8 +325,29 @@ where
 
     /// Returns the old value.
     fn write(&self, key: K, value: Option<V>) -> Option<V> {
-        let commit = Commit { rows: vec![(key, value)], ..Commit::default() };
+        let write = [(key, value)];
+        if let Some(changes) = self.write_in_place(&write) {
+            return changes[0].as_ref()?.old_value().cloned();
+        }
+        let commit = Commit { rows: write.into(), ..Commit::default() };
         self.feed.write(|state| (state.after(&commit), state.get(&commit.rows[0].0).cloned()))
+    }
+
+    fn write_in_place(&self, writes: &[Write<K, V>]) -> Option<Changes<K, V>> {
+        self.feed.write_in_place(TableSnapshot::opened, |state, transaction| {
+            state.rows.apply_in_place(writes, transaction)
+        })
+    }
+
+    #[inline]
+    fn peek<Q: Hash + Equivalent<K> + ?Sized, R>(
+        &self,
+        key: &Q,
+        read: impl FnOnce(&Row<K, V>) -> R,
+    ) -> Option<R> {
+        self.feed.peek(|TableSnapshot { rows, .. }, pinned| {
+            rows.rows.peek(rows.hasher.hash_one(key), |row| key.equivalent(&row.key), pinned).map(read)
+        })
     }
 }
 

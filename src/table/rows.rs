@@ -34,7 +34,7 @@ impl<K, V> Rows<K, V> {
         Self {
             space: TermSpace::unique(),
             edits: 0,
-            rows: Trie::Empty,
+            rows: Trie::EMPTY,
             postings: MultiMap::default(),
             indexers: Arc::new(indexers),
             may_have_failed: false,
@@ -80,6 +80,6 @@ impl<K: Hash + Eq + Clone, V> Rows<K, V> {
     }
 
     fn posting(&self, term: Term) -> Option<&Trie<K>> {
-        self.postings.group(&term, &self.hasher).map(|group| &group.values)
+        self.postings.group(&term, &self.hasher, None).map(|group| &group.values)
     }
 }

@@ -59,7 +59,7 @@ impl<K, V, T> TableSnapshot<K, V, T> {
         self.status.errors.iter()
     }
 
-    /// How many [updates](super::Table::updates) have led to this state.
+    /// Greater for each later state. While the table has a subscriber, it rises by one for each [update](super::Table::updates).
     pub fn edition(&self) -> u64 {
         self.edition
     }

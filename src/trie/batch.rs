@@ -3,9 +3,8 @@
 //! The edits are sorted by their route through the trie, so those of one subtree lie together. Each node on the
 //! way is then copied at most once, and an empty subtree is built from its leaves up.
 
-use super::{BITS, Branch, NARROW, PATH_BITS, Trie, leaf, prefetch::MOST_PATHS};
+use super::{BITS, NARROW, Node, PATH_BITS, Trie, WIDE, leaf, prefetch::MOST_PATHS};
 use smallvec::SmallVec;
-use triomphe::Arc;
 
 /// A hash with its bits reversed, as a trie uses the low ones first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +17,7 @@ impl Route {
     }
 
     #[inline]
-    fn hash(self) -> u64 {
+    pub(super) fn hash(self) -> u64 {
         self.0.reverse_bits()
     }
 
@@ -33,11 +32,27 @@ impl Route {
     }
 }
 
+/// Sorted edits. Those of one small write need no allocation.
+pub(crate) type Routes<E> = SmallVec<[(Route, E); 4]>;
+
 /// The routes of `hashes` with their positions, sorted. Edits of one item stay in their order.
-pub(crate) fn routes(hashes: impl Iterator<Item = u64>) -> Vec<(Route, usize)> {
-    let mut routes = Vec::from_iter(hashes.map(Route::of).zip(0..));
+#[inline]
+pub(crate) fn routes(hashes: impl Iterator<Item = u64>) -> Routes<usize> {
+    let mut routes = Routes::from_iter(hashes.map(Route::of).zip(0..));
     routes.sort_unstable();
     routes
+}
+
+/// The edits of each child of a branch, with a hash that leads to it.
+#[inline]
+pub(super) fn by_child<E>(
+    edits: &[(Route, E)],
+    shift: u32,
+    width: usize,
+) -> impl Iterator<Item = (u64, &[(Route, E)])> {
+    edits
+        .chunk_by(move |a, b| a.0.turn(shift, width) == b.0.turn(shift, width))
+        .map(|edits| (edits[0].0.hash(), edits))
 }
 
 /// What a batch's edits `E` mean for items `T`.
@@ -59,9 +74,24 @@ struct Loose<T> {
     item: T,
 }
 
-impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
-    /// Makes `edits`, which must be sorted by route. If the editor panics, the trie may have lost items.
-    pub(crate) fn edit_all<E>(
+/// A trie that can be edited: one that the caller owns, or an open one in a transaction.
+pub(crate) trait Edit<T> {
+    /// Makes `edits`, which must be sorted by route. If the editor panics, an owned trie may have lost items.
+    fn edit_all<E>(
+        &mut self,
+        edits: &[(Route, E)],
+        editor: Editor<
+            impl Fn(&T) -> u64,
+            impl Fn(&T),
+            impl Fn(&E, &T) -> bool,
+            impl FnMut(&E, Option<T>) -> Option<T>,
+        >,
+    );
+}
+
+impl<T: Clone, const CAPACITY: usize> Edit<T> for Trie<T, CAPACITY> {
+    #[inline]
+    fn edit_all<E>(
         &mut self,
         edits: &[(Route, E)],
         mut editor: Editor<
@@ -71,77 +101,92 @@ impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
             impl FnMut(&E, Option<T>) -> Option<T>,
         >,
     ) {
-        let mut loose: SmallVec<[Loose<T>; CAPACITY]> = SmallVec::new();
-        let Editor { rehash, prefetch, is_for, apply } = &mut editor;
-        let mut edit_leaf = |leaf: &mut Self, shift: u32, edits: &[(Route, E)]| {
-            // The old leaf goes before the edits, so that they find unshared what only it held.
-            if let Self::Leaf(old) = std::mem::replace(leaf, Self::Empty) {
-                loose.extend(old.tagged().map(|(tag, item)| Loose { tag, hash: None, item: item.clone() }));
-            }
-            for (route, edit) in edits {
-                let (hash, tag) = (route.hash(), leaf::tag(route.hash()));
-                let at = loose.iter().position(|held| held.tag == tag && is_for(edit, &held.item));
-                let kept = apply(edit, at.map(|at| loose.swap_remove(at).item));
-                loose.extend(kept.map(|item| Loose { tag, hash: Some(hash), item }));
-            }
-            *leaf = if loose.len() <= CAPACITY {
-                Self::drafted(|draft| loose.drain(..).for_each(|held| draft.push(held.tag, held.item)))
-            } else {
-                let hashed = |Loose { hash, item, .. }| (hash.unwrap_or_else(|| rehash(&item)), item);
-                Self::build(shift, loose.drain(..).map(hashed).collect())
-            };
-        };
         if !edits.is_empty() {
-            self.edit_at(0, edits, rehash, Some(prefetch), &mut edit_leaf);
+            self.edit_at(0, edits, true, &mut editor);
         }
     }
+}
 
-    fn edit_at<E>(
+impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
+    /// `is_cold` says that nobody has fetched the paths yet.
+    pub(super) fn edit_at<E>(
         &mut self,
         shift: u32,
         edits: &[(Route, E)],
-        rehash: &impl Fn(&T) -> u64,
-        mut prefetch: Option<&impl Fn(&T)>,
-        edit_leaf: &mut impl FnMut(&mut Self, u32, &[(Route, E)]),
+        mut is_cold: bool,
+        editor: &mut Editor<
+            impl Fn(&T) -> u64,
+            impl Fn(&T),
+            impl Fn(&E, &T) -> bool,
+            impl FnMut(&E, Option<T>) -> Option<T>,
+        >,
     ) {
-        if let Some(prefetch) = prefetch.take_if(|_| edits.len() <= MOST_PATHS && !self.is_empty()) {
-            self.prefetch_paths(shift, edits.iter().map(|(route, _)| route.hash()), prefetch);
+        if is_cold && edits.len() <= MOST_PATHS {
+            is_cold = false;
+            match edits {
+                [(route, _)] if !self.borrow().is_wide() => {
+                    self.borrow().prefetch_path(shift, route.hash(), &editor.prefetch);
+                }
+                _ => {
+                    self.borrow().prefetch_paths(shift, edits.iter().map(|it| it.0.hash()), &editor.prefetch)
+                }
+            }
         }
         let outgrows_a_twig = edits.len() > NARROW * CAPACITY && edits[0].0 != edits[edits.len() - 1].0;
-        if outgrows_a_twig && !matches!(self, Self::Branch(_)) {
-            *self = Self::widened(shift, self.hashed(rehash));
+        if outgrows_a_twig && !self.borrow().is_wide() {
+            *self = Self::widened(shift, self.hashed(&editor.rehash));
         }
-        let below = shift + BITS;
-        match self {
-            Self::Empty | Self::Leaf(_) => return edit_leaf(self, shift, edits),
-            Self::Branch(branch) => {
-                Arc::make_mut(branch).edit_children(shift, edits, |child, edits| {
-                    child.edit_at(below, edits, rehash, prefetch, edit_leaf);
+        match self.node() {
+            Node::Empty | Node::Leaf(_) => return self.edit_leaf(shift, edits, editor),
+            Node::Branch(_) if self.borrow().is_wide() => {
+                self.edit_children(shift, by_child(edits, shift, WIDE), |child, edits| {
+                    child.edit_at(shift + BITS, edits, is_cold, editor);
                 });
             }
-            Self::Twig(twig) => {
+            Node::Branch(_) => {
                 // A child that overflows stays one leaf for now, so that its items are spread only once.
-                let twig = Arc::make_mut(twig);
-                twig.edit_children(shift, edits, |child, edits| edit_leaf(child, PATH_BITS, edits));
-                if twig.children.iter().any(|child| child.len() > CAPACITY) {
-                    *self = Self::build(shift, self.hashed(rehash));
+                let mut has_overflowed = false;
+                self.edit_children(shift, by_child(edits, shift, NARROW), |child, edits| {
+                    child.edit_leaf(PATH_BITS, edits, editor);
+                    has_overflowed |= child.len() > CAPACITY;
+                });
+                if has_overflowed {
+                    *self = Self::build(shift, self.hashed(&editor.rehash));
                 }
             }
         }
         self.merge_if_small();
     }
-}
 
-impl<T, const CAPACITY: usize, const WIDTH: usize> Branch<T, CAPACITY, WIDTH> {
-    #[inline]
-    fn edit_children<E>(
+    fn edit_leaf<E>(
         &mut self,
         shift: u32,
         edits: &[(Route, E)],
-        mut edit: impl FnMut(&mut Trie<T, CAPACITY>, &[(Route, E)]),
+        Editor { rehash, is_for, apply, .. }: &mut Editor<
+            impl Fn(&T) -> u64,
+            impl Fn(&T),
+            impl Fn(&E, &T) -> bool,
+            impl FnMut(&E, Option<T>) -> Option<T>,
+        >,
     ) {
-        for edits in edits.chunk_by(|a, b| a.0.turn(shift, WIDTH) == b.0.turn(shift, WIDTH)) {
-            self.edit_child(edits[0].0.hash(), shift, |child| edit(child, edits));
+        let mut loose: SmallVec<[Loose<T>; CAPACITY]> = SmallVec::new();
+        // The old leaf goes before the edits, so that they find unshared what only it held.
+        if let Node::Leaf(old) = std::mem::take(self).node() {
+            old.tagged().for_each(|(tag, item)| loose.push(Loose { tag, hash: None, item: item.clone() }));
+        }
+        for (route, edit) in edits {
+            let (hash, tag) = (route.hash(), leaf::tag(route.hash()));
+            let at = loose.iter().position(|held| held.tag == tag && is_for(edit, &held.item));
+            if let Some(item) = apply(edit, at.map(|at| loose.swap_remove(at).item)) {
+                loose.push(Loose { tag, hash: Some(hash), item });
+            }
+        }
+        if loose.len() > CAPACITY {
+            let hashed = |Loose { hash, item, .. }| (hash.unwrap_or_else(|| rehash(&item)), item);
+            *self = Self::build(shift, loose.drain(..).map(hashed).collect());
+        } else if !loose.is_empty() {
+            let tags = std::array::from_fn(|at| loose.get(at).map_or(0, |held| held.tag));
+            *self = Self::leaf(tags, loose.drain(..).map(|held| held.item));
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Builds a trie from its leaves up, allocating each node once.
 
-use super::{BITS, Branch, NARROW, PATH_BITS, Trie, child_index, leaf};
+use super::{BITS, NARROW, PATH_BITS, SMALL, Trie, WIDE, branch::child_index, leaf};
 use smallvec::SmallVec;
-use triomphe::Arc;
 
 /// Distinct items with their hashes.
 pub(super) type Hashed<T> = Vec<(u64, T)>;
@@ -29,12 +28,12 @@ impl<T, const CAPACITY: usize> Trie<T, CAPACITY> {
     }
 
     /// A wide branch, however few the items are.
-    pub(super) fn widened(shift: u32, items: Hashed<T>) -> Self {
+    pub(crate) fn widened(shift: u32, items: Hashed<T>) -> Self {
         let (hashes, mut items) = in_order(shift, items);
-        Self::Branch(Self::spread(shift, &hashes, &mut items))
+        Self::spread::<WIDE>(shift, &hashes, &mut items)
     }
 
-    pub(super) fn hashed(&self, rehash: &impl Fn(&T) -> u64) -> Hashed<T>
+    pub(crate) fn hashed(&self, rehash: &impl Fn(&T) -> u64) -> Hashed<T>
     where
         T: Clone,
     {
@@ -48,22 +47,19 @@ impl<T, const CAPACITY: usize> Trie<T, CAPACITY> {
     fn subtree(shift: u32, hashes: &[u64], items: &mut impl Iterator<Item = T>) -> Self {
         if hashes.len() <= CAPACITY || shift >= PATH_BITS {
             Self::leaf_of(hashes.iter().copied().zip(items))
-        } else if siblings(hashes, shift, NARROW).all(|hashes| hashes.len() <= CAPACITY) {
-            Self::Twig(Self::spread(shift, hashes, items))
+        } else if CAPACITY >= SMALL && siblings(hashes, shift, NARROW).all(|hashes| hashes.len() <= CAPACITY)
+        {
+            Self::spread::<NARROW>(shift, hashes, items)
         } else {
-            Self::Branch(Self::spread(shift, hashes, items))
+            Self::spread::<WIDE>(shift, hashes, items)
         }
     }
 
-    fn spread<const WIDTH: usize>(
-        shift: u32,
-        hashes: &[u64],
-        items: &mut impl Iterator<Item = T>,
-    ) -> Arc<Branch<T, CAPACITY, WIDTH>> {
-        let mut children: [Self; WIDTH] = std::array::from_fn(|_| Self::Empty);
+    fn spread<const WIDTH: usize>(shift: u32, hashes: &[u64], items: &mut impl Iterator<Item = T>) -> Self {
+        let mut children: [Self; WIDTH] = std::array::from_fn(|_| Self::EMPTY);
         for hashes in siblings(hashes, shift, WIDTH) {
             children[child_index(hashes[0], shift, WIDTH)] = Self::subtree(shift + BITS, hashes, items);
         }
-        Arc::new(Branch::new(children))
+        Self::of_children(children)
     }
 }

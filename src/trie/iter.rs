@@ -1,46 +1,54 @@
 //! Depth-first iteration over a trie, borrowed and owned.
 
-use super::{Leaf, SMALL, Trie};
+use super::{SMALL, Slot, Subtrie, Trie};
 use std::slice;
 
 pub(crate) struct Iter<'a, T, const CAPACITY: usize = SMALL> {
     leaf: slice::Iter<'a, T>,
     /// Stays unallocated for a trie of one leaf.
-    branches: Vec<slice::Iter<'a, Trie<T, CAPACITY>>>,
-    in_later_leaves: usize,
+    branches: Vec<slice::Iter<'a, Slot<T, CAPACITY>>>,
+    /// It is counted only if somebody asks what is left.
+    whole: Subtrie<'a, T, CAPACITY>,
+    in_entered_leaves: usize,
 }
 
 impl<T, const CAPACITY: usize> Trie<T, CAPACITY> {
     #[inline]
     pub(crate) fn iter(&self) -> Iter<'_, T, CAPACITY> {
-        let (leaf, branches): (&[T], _) = match self {
-            Self::Empty => (&[], Vec::new()),
-            Self::Leaf(leaf) => (leaf.items(), Vec::new()),
-            _ => (&[], vec![self.children().iter()]),
-        };
-        Iter { leaf: leaf.iter(), branches, in_later_leaves: self.len() - leaf.len() }
+        self.borrow().iter()
+    }
+}
+
+impl<'a, T, const CAPACITY: usize> Subtrie<'a, T, CAPACITY> {
+    #[inline]
+    pub(super) fn iter(self) -> Iter<'a, T, CAPACITY> {
+        let branches = if self.slots().is_empty() { Vec::new() } else { vec![self.slots().iter()] };
+        Iter { leaf: self.items().iter(), branches, whole: self, in_entered_leaves: self.items().len() }
     }
 
-    fn fold<'a, B>(&'a self, start: B, step: &mut impl FnMut(B, &'a T) -> B) -> B {
-        match self {
-            Self::Leaf(leaf) => leaf.items().iter().fold(start, step),
-            _ => self.children().iter().fold(start, |so_far, child| child.fold(so_far, step)),
-        }
+    fn fold<B>(self, start: B, step: &mut impl FnMut(B, &'a T) -> B) -> B {
+        self.slots().iter().for_each(Slot::prefetch);
+        let so_far = self.items().iter().fold(start, &mut *step);
+        self.children().fold(so_far, |so_far, child| child.fold(so_far, step))
     }
 }
 
 impl<'a, T, const CAPACITY: usize> Iter<'a, T, CAPACITY> {
     fn enter_next_leaf(&mut self) -> Option<&'a T> {
         loop {
-            match self.branches.last_mut()?.next() {
+            match self.branches.last_mut()?.next().map(Slot::seal).map(|child| (child.items(), child.slots()))
+            {
                 None => drop(self.branches.pop()),
-                Some(Trie::Empty) => {}
-                Some(Trie::Leaf(leaf)) => {
-                    self.leaf = leaf.items().iter();
-                    self.in_later_leaves -= self.leaf.len();
+                Some(([], [])) => {}
+                Some(([], slots)) => {
+                    slots.iter().for_each(Slot::prefetch);
+                    self.branches.push(slots.iter());
+                }
+                Some((items, _)) => {
+                    self.leaf = items.iter();
+                    self.in_entered_leaves += items.len();
                     return self.leaf.next();
                 }
-                Some(branch) => self.branches.push(branch.children().iter()),
             }
         }
     }
@@ -55,60 +63,48 @@ impl<'a, T, const CAPACITY: usize> Iterator for Iter<'a, T, CAPACITY> {
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let left = self.leaf.len() + self.in_later_leaves;
+        let left = self.whole.len() - self.in_entered_leaves + self.leaf.len();
         (left, Some(left))
     }
 
     #[inline]
     fn fold<B, F: FnMut(B, &'a T) -> B>(self, start: B, mut step: F) -> B {
         let so_far = self.leaf.fold(start, &mut step);
-        self.branches.into_iter().rev().flatten().fold(so_far, |so_far, node| node.fold(so_far, &mut step))
+        let later = self.branches.into_iter().rev().flatten();
+        later.fold(so_far, |so_far, slot| slot.seal().fold(so_far, &mut step))
     }
 }
 
 impl<T, const CAPACITY: usize> ExactSizeIterator for Iter<'_, T, CAPACITY> {}
 
 /// Owns the nodes that it has yet to leave, and yields clones.
-pub(crate) struct IntoIter<T> {
-    leaf: Option<(Leaf<T, SMALL>, usize)>,
-    branches: Vec<(Trie<T>, usize)>,
+pub(crate) struct IntoIter<T, const CAPACITY: usize = SMALL> {
+    /// The node that it is in, with the position of the next item or child.
+    current: (Trie<T, CAPACITY>, usize),
+    above: Vec<(Trie<T, CAPACITY>, usize)>,
     left: usize,
 }
 
-impl<T> IntoIter<T> {
-    pub(crate) fn new(trie: Trie<T>) -> Self {
-        let mut iter = Self { leaf: None, branches: Vec::new(), left: trie.len() };
-        iter.enter(trie);
-        iter
-    }
-
-    fn enter(&mut self, node: Trie<T>) {
-        match node {
-            Trie::Empty => {}
-            Trie::Leaf(leaf) => self.leaf = Some((leaf, 0)),
-            branch => self.branches.push((branch, 0)),
-        }
+impl<T, const CAPACITY: usize> IntoIter<T, CAPACITY> {
+    pub(crate) fn new(trie: Trie<T, CAPACITY>) -> Self {
+        Self { left: trie.len(), current: (trie, 0), above: Vec::new() }
     }
 }
 
-impl<T: Clone> Iterator for IntoIter<T> {
+impl<T: Clone, const CAPACITY: usize> Iterator for IntoIter<T, CAPACITY> {
     type Item = T;
 
     fn next(&mut self) -> Option<T> {
         loop {
-            if let Some((leaf, at)) = &mut self.leaf
-                && let Some(item) = leaf.items().get(*at)
-            {
-                *at += 1;
+            let (node, at) = (self.current.0.borrow(), self.current.1);
+            self.current.1 += 1;
+            if let Some(item) = node.items().get(at) {
                 self.left -= 1;
                 return Some(item.clone());
             }
-            let (branch, at) = self.branches.last_mut()?;
-            let child = branch.children().get(*at).cloned();
-            *at += 1;
-            match child {
-                Some(child) => self.enter(child),
-                None => drop(self.branches.pop()),
+            match node.slots().get(at).map(|slot| slot.seal().to_owned()) {
+                Some(child) => self.above.push(std::mem::replace(&mut self.current, (child, 0))),
+                None => self.current = self.above.pop()?,
             }
         }
     }

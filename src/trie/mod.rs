@@ -1,173 +1,133 @@
-//! A persistent hash trie whose leaves are small arrays.
+//! A hash trie whose leaves are small arrays. It is a persistent value, and can also be written in place.
 //!
-//! It knows nothing of keys: callers pass a hash and a test for the item they mean. Edits copy the
-//! nodes that are shared and change the other branches in place. `batch.rs` makes many edits in one descent.
+//! It knows nothing of keys: callers pass a hash and a test for the item they mean. An edit of a value copies the nodes
+//! that are shared and changes the other branches directly. `batch.rs` makes many edits in one descent, and
+//! `in_place.rs` lets threads edit one trie at once.
+//!
+//! A full leaf becomes a *twig*: a narrow branch whose children are leaves. Going straight to a wide one would leave one
+//! item in each.
 
 mod batch;
 mod branch;
 mod build;
 mod distinct;
+mod edit;
+mod in_place;
 mod iter;
 mod leaf;
 mod prefetch;
+mod raw;
 mod unshared;
 
-pub(crate) use batch::{Editor, Route, routes};
-pub(crate) use distinct::{Distinct, distinct};
+pub(crate) use batch::{Edit, Editor, Route, Routes, routes};
+pub(crate) use distinct::distinct;
+pub(crate) use edit::Part;
+pub(crate) use in_place::{Attempt, Transaction};
 pub(crate) use iter::{IntoIter, Iter, public_iterator};
 pub(crate) use prefetch::{prefetch, prefetch_counts, prefetch_key};
+pub(crate) use raw::{Pinned, Subtrie, Trie, pin};
 
-use branch::{BITS, Branch, NARROW, WIDE, child_index};
-use derive_where::derive_where;
-use leaf::{Draft, Leaf};
-use triomphe::Arc;
+use leaf::Draft;
+use raw::{Branch, Node, Slot};
 
 const SMALL: usize = 16;
+
+/// The bits of a hash that each level uses up. Each slot is an atomic, so the loom models have fewer.
+const BITS: u32 = if cfg!(loom_model) { 2 } else { 4 };
+const WIDE: usize = 1 << BITS;
+const NARROW: usize = 1 << (BITS / 2);
 
 /// Leaves this deep never split: their items have equal hashes.
 const PATH_BITS: u32 = u64::BITS;
 
-/// `CAPACITY`, a multiple of 16, is the size at which a leaf splits. Larger leaves make a smaller and
-/// shallower trie, and dearer writes.
-#[derive_where(Clone)]
-#[derive(Default)]
-pub(crate) enum Trie<T, const CAPACITY: usize = SMALL> {
-    #[default]
-    Empty,
-    Leaf(Leaf<T, CAPACITY>),
-    /// A narrow branch whose children are leaves. Going straight to a wide one would leave one item in each.
-    Twig(Arc<Branch<T, CAPACITY, NARROW>>),
-    Branch(Arc<Branch<T, CAPACITY, WIDE>>),
-}
-
 impl<T, const CAPACITY: usize> Trie<T, CAPACITY> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        match self {
-            Self::Empty => 0,
-            Self::Leaf(leaf) => leaf.items().len(),
-            Self::Twig(twig) => twig.len,
-            Self::Branch(branch) => branch.len,
-        }
+        self.borrow().len()
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        matches!(self, Self::Empty)
+        match self.node() {
+            Node::Empty => true,
+            Node::Leaf(_) => false,
+            Node::Branch(_) => self.borrow().len_up_to(0).is_some(),
+        }
     }
 
     #[inline]
     pub(crate) fn find(&self, hash: u64, is_it: impl Fn(&T) -> bool) -> Option<&T> {
-        let (mut node, mut shift) = (self, 0);
-        loop {
-            match node {
-                Self::Empty => return None,
-                Self::Leaf(leaf) => return leaf.position(hash, is_it).map(|at| &leaf.items()[at]),
-                Self::Twig(twig) => node = twig.child(hash, shift),
-                Self::Branch(branch) => node = branch.child(hash, shift),
-            }
-            shift += BITS;
-        }
+        self.borrow().find(0, hash, is_it)
     }
 
     /// A trie of the same shape. `map` must keep each item's hash.
     pub(crate) fn map(&self, map: &impl Fn(&T) -> T) -> Self {
-        match self {
-            Self::Empty => Self::Empty,
-            Self::Leaf(leaf) => {
-                Self::drafted(|draft| leaf.tagged().for_each(|(tag, item)| draft.push(tag, map(item))))
-            }
-            Self::Twig(twig) => {
-                Self::Twig(Arc::new(Branch::new(twig.children.each_ref().map(|child| child.map(map)))))
-            }
-            Self::Branch(branch) => {
-                Self::Branch(Arc::new(Branch::new(branch.children.each_ref().map(|child| child.map(map)))))
-            }
-        }
+        self.borrow().map(map)
     }
 
     #[inline]
-    fn children(&self) -> &[Self] {
-        match self {
-            Self::Empty | Self::Leaf(_) => &[],
-            Self::Twig(twig) => &twig.children,
-            Self::Branch(branch) => &branch.children,
-        }
-    }
-
-    fn is_full(&self) -> bool {
-        self.len() >= CAPACITY
+    fn node(&self) -> Node<'_, T, CAPACITY> {
+        self.borrow().node()
     }
 
     #[inline]
     fn drafted(fill: impl FnOnce(&mut Draft<T, CAPACITY>)) -> Self {
         let mut draft = Draft::new();
         fill(&mut draft);
-        draft.finish().map_or(Self::Empty, Self::Leaf)
+        draft.finish()
     }
 }
 
-impl<T: Clone, const CAPACITY: usize> Trie<T, CAPACITY> {
-    /// Adds an item that the caller knows to be absent.
-    pub(crate) fn add(&mut self, hash: u64, item: T, rehash: &impl Fn(&T) -> u64) {
-        self.add_at(0, hash, item, rehash);
+impl<T, const CAPACITY: usize> Clone for Trie<T, CAPACITY> {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.borrow().to_owned()
     }
+}
 
-    fn add_at(&mut self, shift: u32, hash: u64, item: T, rehash: &impl Fn(&T) -> u64) {
-        let descend = |item: T| move |child: &mut Self| child.add_at(shift + BITS, hash, item, rehash);
-        match self {
-            Self::Branch(branch) => Arc::make_mut(branch).edit_child(hash, shift, descend(item)),
-            Self::Twig(twig) if !twig.child(hash, shift).is_full() => {
-                Arc::make_mut(twig).edit_child(hash, shift, descend(item));
+impl<T, const CAPACITY: usize> Default for Trie<T, CAPACITY> {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
+impl<'a, T, const CAPACITY: usize> Subtrie<'a, T, CAPACITY> {
+    /// `shift` is the number of bits that the levels above have used.
+    #[inline]
+    fn find(mut self, mut shift: u32, hash: u64, is_it: impl Fn(&T) -> bool) -> Option<&'a T> {
+        loop {
+            match self.node() {
+                Node::Empty => return None,
+                Node::Leaf(leaf) => return leaf.position(hash, is_it).map(|at| &leaf.items[at]),
+                Node::Branch(branch) => self = branch.slot(hash, shift).seal(),
             }
-            _ if self.is_full() && shift < PATH_BITS => {
-                let mut items = self.hashed(rehash);
-                items.push((hash, item));
-                *self = Self::build(shift, items);
+            shift += BITS;
+        }
+    }
+
+    fn map(self, map: &impl Fn(&T) -> T) -> Trie<T, CAPACITY> {
+        match self.node() {
+            Node::Empty => Trie::EMPTY,
+            Node::Leaf(leaf) => {
+                Trie::drafted(|draft| leaf.tagged().for_each(|(tag, item)| draft.push(tag, map(item))))
             }
-            _ => {
-                *self = Self::drafted(|draft| {
-                    self.copy_into(draft);
-                    draft.push(leaf::tag(hash), item);
-                });
-            }
+            Node::Branch(branch) => branch.copied(|child| child.map(map)),
         }
     }
 
-    /// Replaces an item, or removes it for `None`. Copies the path even if the item is absent.
-    pub(crate) fn replace(&mut self, hash: u64, is_it: impl Fn(&T) -> bool, replacement: Option<T>) {
-        self.replace_at(0, hash, is_it, replacement);
+    #[inline]
+    fn slots(self) -> &'a [Slot<T, CAPACITY>] {
+        if let Node::Branch(Branch { slots, .. }) = self.node() { slots } else { &[] }
     }
 
-    fn replace_at(&mut self, shift: u32, hash: u64, is_it: impl Fn(&T) -> bool, replacement: Option<T>) {
-        if let Self::Leaf(leaf) = self {
-            let Some(at) = leaf.position(hash, is_it) else { return };
-            *self = Self::drafted(|draft| {
-                let others = leaf.tagged().enumerate().filter(|(index, _)| *index != at);
-                others.for_each(|(_, (tag, item))| draft.push(tag, item.clone()));
-                replacement.into_iter().for_each(|item| draft.push(leaf::tag(hash), item));
-            });
-            return;
-        }
-        let descend = |child: &mut Self| child.replace_at(shift + BITS, hash, is_it, replacement);
-        match self {
-            Self::Empty | Self::Leaf(_) => return,
-            Self::Twig(twig) => Arc::make_mut(twig).edit_child(hash, shift, descend),
-            Self::Branch(branch) => Arc::make_mut(branch).edit_child(hash, shift, descend),
-        }
-        self.merge_if_small();
+    #[inline]
+    fn children(self) -> impl Iterator<Item = Self> {
+        self.slots().iter().map(Slot::seal)
     }
 
-    /// At half the capacity, so that a size near the limit does not split and merge in turn.
-    fn merge_if_small(&mut self) {
-        if self.len() <= CAPACITY / 2 {
-            *self = Self::drafted(|draft| self.copy_into(draft));
-        }
-    }
-
-    fn copy_into(&self, draft: &mut Draft<T, CAPACITY>) {
-        match self {
-            Self::Leaf(leaf) => leaf.tagged().for_each(|(tag, item)| draft.push(tag, item.clone())),
-            _ => self.children().iter().for_each(|child| child.copy_into(draft)),
-        }
+    /// Empty for a branch.
+    #[inline]
+    fn items(self) -> &'a [T] {
+        if let Node::Leaf(leaf) = self.node() { leaf.items } else { &[] }
     }
 }

@@ -3,7 +3,7 @@
 //! Copying a node counts a reference to each of its children or items. Those atomic increments would miss the
 //! cache one after the other, where prefetches miss it together.
 
-use super::{BITS, Trie};
+use super::{BITS, Node, Slot, Subtrie, Trie, raw::prefetch_address};
 use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 use std::{
@@ -22,9 +22,7 @@ pub(crate) fn prefetch<T>(value: &T) {
 /// Fetches the counts of the std `Arc` that `value` may be in, which lie just before it.
 #[inline]
 pub(crate) fn prefetch_counts<T: ?Sized>(value: &T) {
-    let (start, counts) = (ptr::from_ref(value).addr(), 2 * size_of::<usize>());
-    let origin: &[u8] = &[];
-    prefetch_index(origin, start.wrapping_sub(counts).wrapping_sub(origin.as_ptr().addr()));
+    prefetch_address(ptr::from_ref(value).addr().wrapping_sub(2 * size_of::<usize>()));
 }
 
 /// Fetches what a key points to, which only its `Hash` can tell.
@@ -50,49 +48,38 @@ impl<T, const CAPACITY: usize> Trie<T, CAPACITY> {
     /// Fetches this node's reference count.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        match self {
-            Self::Empty => {}
-            Self::Leaf(leaf) => leaf.prefetch(),
-            Self::Twig(twig) => prefetch(&**twig),
-            Self::Branch(branch) => prefetch(&**branch),
-        }
+        prefetch_address(self.borrow().address());
     }
+}
 
+impl<T, const CAPACITY: usize> Subtrie<'_, T, CAPACITY> {
     /// Fetches what an edit at `hash` will touch.
     #[inline]
-    pub(crate) fn prefetch_path(&self, hash: u64, prefetch_item: impl Fn(&T)) {
-        let (mut node, mut shift) = (self, 0);
-        loop {
-            node = match node {
-                Self::Empty | Self::Leaf(_) => return node.items().iter().for_each(prefetch_item),
-                Self::Twig(twig) => twig.child(hash, shift),
-                Self::Branch(branch) => branch.child(hash, shift),
-            };
-            node.prefetch_contents();
-            shift += BITS;
+    pub(super) fn prefetch_path(mut self, mut shift: u32, hash: u64, prefetch_item: impl Fn(&T)) {
+        while let Node::Branch(branch) = self.node() {
+            (self, shift) = (branch.slot(hash, shift).seal(), shift + BITS);
+            self.prefetch_contents();
         }
+        self.items().iter().for_each(prefetch_item);
     }
 
     /// Fetches sorted paths level by level, and passes the items at their ends to `prefetch_item`.
     pub(super) fn prefetch_paths(
-        &self,
+        self,
         shift: u32,
         hashes: impl Iterator<Item = u64>,
         prefetch_item: &impl Fn(&T),
     ) {
-        let mut paths: SmallVec<[(&Self, u64); MOST_PATHS]> = hashes.map(|hash| (self, hash)).collect();
+        let mut paths: SmallVec<[(Self, u64); MOST_PATHS]> = hashes.map(|hash| (self, hash)).collect();
         for shift in (shift..).step_by(BITS as usize) {
-            let mut last: Option<&Self> = None;
+            let mut last: usize = 0;
             paths.retain(|(node, hash)| {
-                if !last.replace(node).is_some_and(|last| ptr::eq(last, *node)) {
-                    node.children().iter().for_each(Self::prefetch);
+                if std::mem::replace(&mut last, node.address()) != node.address() {
+                    node.slots().iter().for_each(Slot::prefetch);
                     node.items().iter().for_each(prefetch_item);
                 }
-                *node = match node {
-                    Self::Empty | Self::Leaf(_) => return false,
-                    Self::Twig(twig) => twig.child(*hash, shift),
-                    Self::Branch(branch) => branch.child(*hash, shift),
-                };
+                let Node::Branch(branch) = node.node() else { return false };
+                *node = branch.slot(*hash, shift).seal();
                 node.prefetch_contents();
                 true
             });
@@ -103,16 +90,12 @@ impl<T, const CAPACITY: usize> Trie<T, CAPACITY> {
     }
 
     #[inline]
-    fn prefetch_contents(&self) {
-        match self {
-            Self::Empty => {}
-            Self::Leaf(leaf) => leaf.prefetch_items(),
-            _ => self.children().iter().step_by(3).for_each(prefetch),
+    pub(super) fn prefetch_contents(self) {
+        prefetch_address(self.address());
+        match self.node() {
+            Node::Empty => {}
+            Node::Leaf(leaf) => leaf.prefetch_items(),
+            Node::Branch(branch) => branch.slots.iter().rev().step_by(8).for_each(prefetch),
         }
-    }
-
-    #[inline]
-    fn items(&self) -> &[T] {
-        if let Self::Leaf(leaf) = self { leaf.items() } else { &[] }
     }
 }

@@ -65,7 +65,7 @@ impl ResourceVersionMap {
 impl<S> ResourceVersionMap<S> {
     /// An empty map that hashes with `hasher`.
     pub fn with_hasher(hasher: S) -> Self {
-        Self { root: Arc::new(Root::new(Trie::Empty)), hasher }
+        Self { root: Arc::new(Root::new(Trie::EMPTY)), hasher }
     }
 
     /// The number of objects known, in all scopes.
@@ -142,8 +142,8 @@ impl<S: BuildHasher + Clone> ResourceVersionMap<S> {
     fn stored(&self, slots: &Slots, hash: u64, old: Option<&Slot>, new: Slot) -> Slots {
         let mut next = slots.clone();
         match old {
-            Some(old) => next.replace(hash, |slot| slot.address() == old.address(), Some(new)),
-            None => next.add(hash, new, &|slot| self.hasher.hash_one(slot.key())),
+            Some(old) => next.whole().replace(hash, |slot| slot.address() == old.address(), Some(new)),
+            None => next.whole().add(hash, new, &|slot| self.hasher.hash_one(slot.key())),
         }
         next
     }
@@ -157,7 +157,7 @@ impl<S: BuildHasher + Clone> ResourceVersionMap<S> {
                 return (None, Some(false));
             }
             let mut next = slots.clone();
-            next.replace(hash, |slot| slot.address() == held.address(), None);
+            next.whole().replace(hash, |slot| slot.address() == held.address(), None);
             (Some(next), Some(true))
         })
     }

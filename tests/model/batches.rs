@@ -42,6 +42,19 @@ fn changes<S: Clone, C, U: Clone>(subscription: &mut Subscription<S, C, U>) -> i
     })
 }
 
+#[test]
+fn a_batch_that_is_too_large_to_make_in_place_is_made_all_the_same() {
+    let (map, set, index) = (SnapshotMap::new(), SnapshotSet::new(), RefIndex::new());
+    for keys in [0..1000_u32, 1000..6000] {
+        map.apply(Batch::from_iter(keys.clone().map(|key| (key, ()))));
+        set.apply(keys.clone().map(SetChange::Insert));
+        let mut batch = RefBatch::new();
+        keys.clone().for_each(|key| _ = batch.insert(key, key));
+        index.apply(batch);
+        assert_eq!([map.len(), set.len(), index.len()], [keys.end as usize; 3]);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 24, ..seeded() })]
 

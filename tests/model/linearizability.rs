@@ -1,7 +1,7 @@
 //! Histories recorded on real threads, checked by porcupine.
 
 use crate::{
-    subjects::{Answer, Masked, Op, Subject},
+    subjects::{Answer, Masked, Op, Subject, Unread},
     tables::Indexed,
 };
 use kube_lockfree_core::{RefIndex, ResourceVersionMap, SnapshotMap, SnapshotSet};
@@ -41,17 +41,25 @@ impl<S: Subject> Model for Sequential<S> {
     }
 }
 
+/// How many keys there are, the most that one operation names, and the bits that their hashes keep. A structure with few
+/// keys is replaced whole. One with more is written in place, and hashes with few bits give it deep branches to merge.
+const SHAPES: [(u8, u8, u64); 4] = [(3, 4, u64::MAX), (16, 6, u64::MAX), (24, 12, 0x111), (200, 60, 0x1c)];
+
 fn record<S: Subject>(seed: u64) -> Vec<Operation<Sequential<S>>> {
-    let (subject, clock, arrived) = (S::with(Masked(u64::MAX)), AtomicI64::new(0), AtomicU64::new(0));
+    let (keys, most, mask) = SHAPES[seed as usize % SHAPES.len()];
+    let (subject, clock, arrived) = (S::with(Masked(mask)), AtomicI64::new(0), AtomicU64::new(0));
     let client = |number: u64| {
         let mut rng = fastrand::Rng::with_seed(seed * THREADS + number);
         let perform = |_| {
-            let many = (0..rng.u8(..4)).map(|_| rng.u8(..3)).collect();
-            let op = Op { which: rng.u8(..), a: rng.u8(..3), b: rng.u8(..3), many };
+            let many = (0..rng.u8(..most)).map(|_| rng.u8(..keys)).collect();
+            let op = Op { which: rng.u8(..), a: rng.u8(..keys), b: rng.u8(..keys), many };
             let call_time = clock.fetch_add(1, SeqCst);
-            let answer = subject.real(&op);
-            let return_time = clock.fetch_add(1, SeqCst);
-            Operation { client_id: None, call_time, return_time, op: (op, answer), metadata: None }
+            // A snapshot is read when the history is over, and must still show the instant of its call.
+            let answer: Unread = subject.snapshot_for(&op).unwrap_or_else(|| {
+                let answer = subject.real(&op);
+                Box::new(|| answer)
+            });
+            (op, answer, call_time, clock.fetch_add(1, SeqCst))
         };
         // A barrier would wake the threads so far apart that they seldom overlap.
         arrived.fetch_add(1, SeqCst);
@@ -62,7 +70,15 @@ fn record<S: Subject>(seed: u64) -> Vec<Operation<Sequential<S>>> {
     };
     thread::scope(|scope| {
         let clients = Vec::from_iter((0..THREADS).map(|number| scope.spawn(move || client(number))));
-        clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
+        let calls = Vec::from_iter(clients.into_iter().flat_map(|client| client.join().unwrap()));
+        let operation = |(op, answer, call_time, return_time): (Op, Unread, i64, i64)| Operation {
+            client_id: None,
+            call_time,
+            return_time,
+            op: (op, answer()),
+            metadata: None,
+        };
+        calls.into_iter().map(operation).collect()
     })
 }
 

@@ -43,12 +43,19 @@ pub struct Op {
 /// Whatever an operation answered, flattened to numbers.
 pub type Answer = Vec<u8>;
 
+pub type Unread = Box<dyn FnOnce() -> Answer + Send>;
+
 pub trait Subject: Send + Sync + 'static {
     type Model: Clone + Debug + Default + Hash + Eq + Send + Sync;
 
     fn with(hasher: Masked) -> Self;
     fn real(&self, op: &Op) -> Answer;
     fn model(model: &mut Self::Model, op: &Op) -> Answer;
+
+    /// If `op` takes a snapshot, that alone. The result reads it.
+    fn snapshot_for(&self, _: &Op) -> Option<Unread> {
+        None
+    }
 }
 
 fn sorted(items: impl IntoIterator<Item = u8>) -> Answer {
@@ -100,6 +107,11 @@ impl Subject for SnapshotMap<u8, u8, Masked> {
                 Vec::new()
             }
         }
+    }
+
+    fn snapshot_for(&self, op: &Op) -> Option<Unread> {
+        let map = (op.which % 9 == 6).then(|| self.snapshot())?;
+        Some(Box::new(|| sorted_pairs(map)))
     }
 
     fn model(map: &mut Self::Model, Op { which, a, b, many }: &Op) -> Answer {
@@ -156,6 +168,13 @@ impl Subject for SnapshotSet<u8, Masked> {
     }
 }
 
+fn all_of(index: &RefSnapshot<u8, u8, Masked>) -> Answer {
+    let forward = index.iter().map(|(owner, target)| (*owner, *target));
+    let backward = index.targets().flat_map(|t| index.owners_of(t).into_iter().map(|owner| (owner, *t)));
+    let keys = [sorted(index.owners().copied()), sorted(index.targets().copied())].concat();
+    [sorted_pairs(forward), sorted_pairs(backward), keys, size(index.len(), index.is_empty())].concat()
+}
+
 impl Subject for RefIndex<u8, u8, Masked> {
     type Model = BTreeSet<(u8, u8)>;
 
@@ -172,16 +191,13 @@ impl Subject for RefIndex<u8, u8, Masked> {
             5 => sorted(self.remove_target(b)),
             6 => sorted(self.targets_of(a)),
             7 => sorted(self.owners_of(b)),
-            _ => {
-                let index = self.snapshot();
-                let forward = index.iter().map(|(owner, target)| (*owner, *target));
-                let backward =
-                    index.targets().flat_map(|t| index.owners_of(t).into_iter().map(|owner| (owner, *t)));
-                let keys = [sorted(index.owners().copied()), sorted(index.targets().copied())].concat();
-                [sorted_pairs(forward), sorted_pairs(backward), keys, size(index.len(), index.is_empty())]
-                    .concat()
-            }
+            _ => all_of(&self.snapshot()),
         }
+    }
+
+    fn snapshot_for(&self, op: &Op) -> Option<Unread> {
+        let index = (op.which % 10 >= 8).then(|| self.snapshot())?;
+        Some(Box::new(move || all_of(&index)))
     }
 
     fn model(edges: &mut Self::Model, Op { which, a, b, many }: &Op) -> Answer {

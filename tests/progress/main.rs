@@ -12,7 +12,7 @@ use std::{
     thread,
     time::Duration,
 };
-use subjects::{Additions, Index, Locked, Map, Readers, Rows, Set, Subject, Versions};
+use subjects::{Additions, Index, Locked, MANY, Map, Readers, Rows, Set, Subject, Versions};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -92,17 +92,23 @@ macro_rules! survives {
 }
 
 survives!(
-    map: Map, set: Set, index: Index, versions: Versions, table: Rows, dependencies: Readers, queue: Additions
+    map: Map<true>, set: Set, index: Index, table: Rows,
+    map_in_place: Map<false>, set_in_place: Set<MANY>, index_in_place: Index<MANY>, table_in_place: Rows<MANY>,
+    versions: Versions, dependencies: Readers, queue: Additions
 );
 
 /// It leaks the leaf that was being freed, so it runs apart from LeakSanitizer.
 #[test]
 fn a_panic_in_drop_leaves_each_structure_whole_and_usable() {
     let points = [
-        panic_everywhere::<Map>(true),
+        panic_everywhere::<Map<true>>(true),
+        panic_everywhere::<Map<false>>(true),
         panic_everywhere::<Set>(true),
+        panic_everywhere::<Set<MANY>>(true),
+        panic_everywhere::<Index<MANY>>(true),
         panic_everywhere::<Index>(true),
         panic_everywhere::<Rows>(true),
+        panic_everywhere::<Rows<MANY>>(true),
         panic_everywhere::<Readers>(true),
     ];
     assert!(!points.contains(&0));

@@ -54,6 +54,18 @@ fn removing_a_target_with_100_000_owners_completes_beside_a_continuous_small_wri
     assert_eq!(index.len(), 1);
 }
 
+#[test]
+fn writes_of_other_keys_make_no_update_run_again() {
+    let map: SnapshotMap<u32, u32> = (0..100).map(|key| (key, 0)).collect();
+    let runs = AtomicUsize::new(0);
+    map.update(0, |_| {
+        runs.fetch_add(1, SeqCst);
+        (1..200).for_each(|other| _ = map.insert(other, 1));
+        Some(7)
+    });
+    assert_eq!((runs.load(SeqCst), map.get(&0), map.len()), (1, Some(7), 200));
+}
+
 const LOSSES: usize = 3;
 
 /// Adds 100 to a feed. Its own thread is overtaken three times, and then meets `once_announced`.

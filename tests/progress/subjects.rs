@@ -15,6 +15,8 @@ use std::{
 };
 
 const FULL_LEAF: u32 = 16;
+/// Enough items to be written in place.
+pub const MANY: u32 = 80;
 
 pub trait Subject: Send + Sync + 'static {
     const OPERATIONS: usize;
@@ -30,14 +32,16 @@ type Pairs = MapSnapshot<Key, Key, TrappedHasher>;
 
 type Replica = (Subscription<Pairs, Change<Key, Key>>, Pairs);
 
-pub struct Map(SnapshotMap<Key, Key, TrappedHasher>, Mutex<Replica>);
+/// It is written in place unless it has a subscriber.
+pub struct Map<const IS_SUBSCRIBED: bool>(SnapshotMap<Key, Key, TrappedHasher>, Option<Mutex<Replica>>);
 
-impl Subject for Map {
+impl<const IS_SUBSCRIBED: bool> Subject for Map<IS_SUBSCRIBED> {
     const OPERATIONS: usize = 6;
 
     fn filled() -> Self {
-        let map: SnapshotMap<Key, Key, TrappedHasher> = (0..FULL_LEAF).map(|n| (Key(n), Key(n))).collect();
-        let replica = Mutex::new((map.subscribe(), map.snapshot()));
+        let len = if IS_SUBSCRIBED { FULL_LEAF } else { MANY };
+        let map: SnapshotMap<Key, Key, TrappedHasher> = (0..len).map(|n| (Key(n), Key(n))).collect();
+        let replica = IS_SUBSCRIBED.then(|| Mutex::new((map.subscribe(), map.snapshot())));
         Self(map, replica)
     }
 
@@ -59,7 +63,9 @@ impl Subject for Map {
     }
 
     fn contents(&self) -> BTreeSet<(u32, u32)> {
-        let (subscription, replica) = &mut *self.1.lock().unwrap();
+        let numbers = |map: &Pairs| map.iter().map(|(key, value)| (key.0, value.0)).collect();
+        let Some(replica) = &self.1 else { return numbers(&self.0.snapshot()) };
+        let (subscription, replica) = &mut *replica.lock().unwrap();
         while let Some(event) = subscription.try_next() {
             if let FeedEvent::Change(change) = event {
                 replica.remove(change.key());
@@ -67,17 +73,17 @@ impl Subject for Map {
             }
         }
         assert_eq!(*replica, self.0.snapshot(), "the feed disagrees with the map");
-        replica.iter().map(|(key, value)| (key.0, value.0)).collect()
+        numbers(replica)
     }
 }
 
-pub struct Set(SnapshotSet<Key, TrappedHasher>);
+pub struct Set<const LEN: u32 = FULL_LEAF>(SnapshotSet<Key, TrappedHasher>);
 
-impl Subject for Set {
+impl<const LEN: u32> Subject for Set<LEN> {
     const OPERATIONS: usize = 4;
 
     fn filled() -> Self {
-        Self((0..FULL_LEAF).map(Key).collect())
+        Self((0..LEN).map(Key).collect())
     }
 
     fn perform(&self, operation: usize) {
@@ -94,17 +100,13 @@ impl Subject for Set {
     }
 }
 
-pub struct Index(RefIndex<Key, Key, TrappedHasher>);
+pub struct Index<const OWNERS: u32 = FULL_LEAF>(RefIndex<Key, Key, TrappedHasher>);
 
-impl Subject for Index {
+impl<const OWNERS: u32> Subject for Index<OWNERS> {
     const OPERATIONS: usize = 9;
 
     fn filled() -> Self {
-        Self(
-            (0..FULL_LEAF)
-                .flat_map(|owner| [(Key(owner), Key(0)), (Key(owner), Key(1 + owner % 4))])
-                .collect(),
-        )
+        Self((0..OWNERS).flat_map(|owner| [(Key(owner), Key(0)), (Key(owner), Key(1 + owner % 4))]).collect())
     }
 
     fn perform(&self, operation: usize) {
@@ -161,20 +163,21 @@ impl Subject for Versions {
     }
 }
 
-pub struct Rows(Table<Key, Key>, table::Index<Key, Key>);
+pub struct Rows<const LEN: u32 = FULL_LEAF>(Table<Key, Key>, table::Index<Key, Key>);
 
-impl Rows {
+impl<const LEN: u32> Rows<LEN> {
     fn with_parity(&self, parity: u32) -> Query<Key> {
         Query::all().indexed(&self.1, Key(parity))
     }
 }
 
-impl Subject for Rows {
-    const OPERATIONS: usize = 7;
+impl<const LEN: u32> Subject for Rows<LEN> {
+    /// Adding an index is never done in place, and has a call for each row.
+    const OPERATIONS: usize = if LEN == MANY { 5 } else { 7 };
 
     fn filled() -> Self {
         let table = Table::new();
-        table.apply((0..FULL_LEAF).map(|n| (Key(n), Some(Key(n)))));
+        table.apply((0..LEN).map(|n| (Key(n), Some(Key(n)))));
         let by_parity = table.add_index(|value| [Key(value.0 % 2)]);
         Self(table, by_parity)
     }
@@ -209,7 +212,7 @@ impl Subject for Readers {
     const OPERATIONS: usize = 3;
 
     fn filled() -> Self {
-        let (rows, mut dependencies) = (Rows::filled(), Dependencies::new());
+        let (rows, mut dependencies) = (<Rows>::filled(), Dependencies::new());
         let recorder = dependencies.recorder();
         (0..FULL_LEAF).for_each(|reader| drop(recorder.begin(Key(reader)).get(&rows.0, &Key(3))));
         dependencies.request([Key(5)]);

@@ -12,7 +12,7 @@ use benches::{
 };
 use kube_lockfree::RefIndex;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
-use std::{alloc::System, collections::BTreeMap};
+use std::{alloc::System, collections::BTreeMap, mem, thread, time::Duration};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -26,10 +26,21 @@ fn live_bytes() -> f64 {
         + (stats.allocations - stats.deallocations) * BYTES_PER_ALLOCATION) as f64
 }
 
+/// What a write in place has replaced is freed a little later, so this waits until nothing more goes.
+fn bytes_at_rest() -> f64 {
+    let mut bytes = live_bytes();
+    loop {
+        thread::sleep(Duration::from_millis(scaled(250) as u64));
+        if mem::replace(&mut bytes, live_bytes()) == bytes {
+            return bytes;
+        }
+    }
+}
+
 fn growth_in_bytes(fill: &mut dyn FnMut()) -> f64 {
-    let before = live_bytes();
+    let before = bytes_at_rest();
     fill();
-    live_bytes() - before
+    bytes_at_rest() - before
 }
 
 fn bytes_per_edge<I: Index>() -> f64 {

@@ -1,15 +1,49 @@
-//! Every synchronising primitive that the crate uses. The loom models replace this file, and no other.
+//! Every synchronising primitive that the crate uses. The loom models replace this module, and no other.
+
+mod epoch;
 
 use std::{
     hint::spin_loop,
     sync::{
         Arc,
-        atomic::{AtomicU8, Ordering::Relaxed},
+        atomic::{self, AtomicU8, Ordering, Ordering::Relaxed},
     },
 };
 
 pub(crate) use atomic_waker::AtomicWaker;
+pub(crate) use epoch::{Pinned, Reclaimer};
 pub(crate) use std::sync::atomic::{AtomicU64, fence};
+
+/// std's, with loom's way to reach the value through `&mut`.
+pub(crate) struct AtomicPtr<T>(atomic::AtomicPtr<T>);
+
+impl<T> AtomicPtr<T> {
+    #[inline]
+    pub(crate) fn new(pointer: *mut T) -> Self {
+        Self(atomic::AtomicPtr::new(pointer))
+    }
+
+    #[inline]
+    pub(crate) fn load(&self, order: Ordering) -> *mut T {
+        self.0.load(order)
+    }
+
+    #[inline]
+    pub(crate) fn compare_exchange(
+        &self,
+        old: *mut T,
+        new: *mut T,
+        won: Ordering,
+        lost: Ordering,
+    ) -> Result<*mut T, *mut T> {
+        self.0.compare_exchange(old, new, won, lost)
+    }
+
+    #[inline]
+    pub(crate) fn with_mut<R>(&mut self, edit: impl FnOnce(&mut *mut T) -> R) -> R {
+        edit(self.0.get_mut())
+    }
+}
 
 /// Keeps a loaded value alive without touching its reference count.
 pub(crate) type Guard<T> = arc_swap::Guard<Arc<T>>;
@@ -38,6 +72,11 @@ pub(crate) fn back_off(losses: u32) {
     for _ in 0..64_u32 << losses.min(4) {
         spin_loop();
     }
+}
+
+/// Spins while `holds` does, for a bounded time: about as long as a large transaction takes to claim its slots.
+pub(crate) fn spin_while(holds: impl Fn() -> bool) {
+    (0..1024).take_while(|_| holds()).for_each(|_| spin_loop());
 }
 
 /// Commits after a lost race during which the other holders of a value are taken to be writers.
