@@ -1,6 +1,7 @@
 //! Every interleaving of small races in the core, up to a bound on preemptions.
 
 mod feeds;
+mod in_place;
 mod lists;
 mod mirrors;
 mod queues;
