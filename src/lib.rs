@@ -65,6 +65,7 @@ mod key;
 mod latch;
 pub mod ledger;
 mod map;
+pub mod monitor;
 mod mpsc;
 mod multimap;
 mod plain;

@@ -150,13 +150,12 @@ async fn main() -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use kube_lockfree_testing::{Answer, Cluster, Request, Verb};
     use serde_json::{Value, json};
     use std::sync::mpsc::{Receiver, channel};
-    use testbed::fake::{Answer, FakeServer, Verb};
 
     struct Fixture {
-        pods: FakeServer,
-        secrets: FakeServer,
+        cluster: Cluster,
         context: Arc<Context>,
         reports: Receiver<String>,
     }
@@ -164,26 +163,32 @@ mod tests {
     impl Fixture {
         /// The program begins at the test's first `await`.
         fn new() -> Self {
-            let (pods, secrets) = (FakeServer::default(), FakeServer::default());
+            let cluster = Cluster::new();
             let ((reader, store), (report, reports)) = (reflector::store::<Secret>(), channel::<String>());
             let report: Box<dyn Fn(String) + Send + Sync> = Box::new(move |line| _ = report.send(line));
             let context: Arc<Context> = Arc::new(Context { secrets: reader, refs: RefIndex::new(), report });
             tokio::spawn(run(
-                Api::all(pods.client()),
-                Api::all(secrets.client()),
+                Api::all(cluster.client()),
+                Api::all(cluster.client()),
                 store,
                 Arc::clone(&context),
             ));
-            Self { pods, secrets, context, reports }
+            Self { cluster, context, reports }
         }
 
         fn put_pod(&self, name: &str, secret: &str) {
             let spec: Value = json!({ "containers": [], "imagePullSecrets": [{ "name": secret }] });
-            self.pods.put(&format!("ns/{name}"), json!({ "spec": spec }));
+            let metadata: Value = json!({ "namespace": "ns", "name": name });
+            self.cluster
+                .apply(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }))
+                .unwrap();
         }
 
         fn put_secret(&self, name: &str) {
-            self.secrets.put(&format!("ns/{name}"), json!({}));
+            let metadata: Value = json!({ "namespace": "ns", "name": name });
+            self.cluster
+                .apply(&json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata }))
+                .unwrap();
         }
 
         /// The reports since the last call, sorted, once all is quiet and a sweep has passed.
@@ -207,7 +212,7 @@ mod tests {
 
         fixture.put_pod("web", "b");
         assert_eq!(fixture.reports().await, [r#"ns/web lacks ["b"]"#]);
-        fixture.secrets.delete(&["ns/a"]);
+        fixture.cluster.delete::<Secret>("ns", "a").unwrap();
         assert_eq!(fixture.reports().await, [""; 0]);
     }
 
@@ -221,21 +226,27 @@ mod tests {
         fixture.put_secret("kept");
         // These make a second page, which comes a while after the one with the Secrets above.
         (0..500).for_each(|number| fixture.put_secret(&format!("other-{number}")));
+        let lists_secrets = |request: &Request| request.verb() == Verb::List && request.is_for::<Secret>();
+        let slowly: Answer = Answer::Serve.after(Duration::from_secs(5));
         fixture
-            .secrets
-            .answer_each(Verb::List, Answer::After(Duration::from_secs(5), Box::new(Answer::Serve)));
+            .cluster
+            .answer(move |request| if lists_secrets(request) { slowly.clone() } else { Answer::Serve });
         assert_eq!(
             fixture.reports().await,
             [r#"ns/added lacks ["added"]"#, "ns/deleted lacks []", "ns/kept lacks []"]
         );
 
-        fixture.secrets.each_watch(|watch| watch.hold(true));
+        fixture.cluster.lag::<Secret>();
         fixture.put_secret("added");
-        fixture.secrets.delete(&["ns/deleted"]);
-        fixture.secrets.compact();
-        fixture.secrets.each_watch(|watch| watch.close());
+        fixture.cluster.delete::<Secret>("ns", "deleted").unwrap();
+        fixture.cluster.compact();
+        fixture.cluster.each_watch(|watch| {
+            if watch.request().is_for::<Secret>() {
+                watch.close();
+            }
+        });
         assert_eq!(fixture.reports().await, ["ns/added lacks []", r#"ns/deleted lacks ["deleted"]"#]);
-        assert_eq!(fixture.secrets.requests(Verb::List).len(), 4);
+        assert_eq!(fixture.cluster.requests().into_iter().filter(lists_secrets).count(), 4);
     }
 
     #[tokio::test(start_paused = true)]
@@ -245,7 +256,7 @@ mod tests {
         fixture.put_pod("db", "a");
         fixture.reports().await;
 
-        fixture.pods.delete(&["ns/web", "ns/db"]);
+        fixture.cluster.expire::<Pod>([("ns", "web"), ("ns", "db")]);
         fixture.put_pod("web", "a");
         fixture.reports().await;
         assert_eq!(fixture.context.refs.len(), 1);

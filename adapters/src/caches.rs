@@ -16,7 +16,7 @@ use std::{
 use tokio::runtime::Handle;
 
 /// A cache of any kind.
-pub(crate) trait Member: Any + Send + Sync {
+trait Member: Any + Send + Sync {
     fn node(&self) -> Arc<Node>;
 }
 
@@ -65,8 +65,6 @@ struct Set {
     client: Client,
     /// The same, as reconciles get it.
     tracking_client: Client,
-    /// If not, a kind that was not configured is empty.
-    has_server: bool,
     runtime: Handle,
     members: SnapshotMap<Key, Arc<Slot>>,
 }
@@ -79,15 +77,10 @@ impl Caches {
     /// Outside a Tokio runtime.
     #[must_use]
     pub fn new(client: Client) -> Self {
-        Self::with(client, true)
-    }
-
-    pub(crate) fn with(client: Client, has_server: bool) -> Self {
         let tracking_client = track_writes(client.clone());
         Self(Arc::new(Set {
             client,
             tracking_client,
-            has_server,
             runtime: Handle::current(),
             members: SnapshotMap::new(),
         }))
@@ -130,7 +123,7 @@ impl Caches {
     /// # Errors
     /// [`ErrorKind::AlreadyInSet`] if the kind has been configured or asked for. Its cache stays as it is.
     pub fn configure<K: Watchable>(&self, builder: CacheBuilder<K>) -> Result<(), Error> {
-        let (dyntype, builder) = (builder.dyntype.clone(), builder.or_watch_all(self.server()));
+        let (dyntype, builder) = (builder.dyntype.clone(), builder.or_watch_all(self.0.client.clone()));
         self.add::<K, _>(&dyntype, || builder.build())
     }
 
@@ -139,7 +132,7 @@ impl Caches {
     /// # Errors
     /// As for [`Caches::configure`].
     pub fn configure_on_demand<K: Watchable>(&self, builder: OnDemandBuilder<K>) -> Result<(), Error> {
-        let (dyntype, builder) = (builder.dyntype.clone(), builder.or_watch_all(self.server()));
+        let (dyntype, builder) = (builder.dyntype.clone(), builder.or_watch_all(self.0.client.clone()));
         self.add::<K, _>(&dyntype, || builder.build())
     }
 
@@ -164,10 +157,6 @@ impl Caches {
         self.0.members.snapshot().values().filter_map(|slot| Some(LazyLock::get(slot)?.node())).collect()
     }
 
-    fn server(&self) -> Option<Client> {
-        self.0.has_server.then(|| self.0.client.clone())
-    }
-
     /// If there is no such cache, `configure` must see to it, or lose the race for that.
     fn member<K: Watchable, M: Member + Clone>(&self, dyntype: &K::DynamicType, configure: impl Fn()) -> M {
         let key = key::<K, M>(dyntype);
@@ -180,7 +169,7 @@ impl Caches {
         }
     }
 
-    pub(crate) fn add<K: Watchable, M: Member>(
+    fn add<K: Watchable, M: Member>(
         &self,
         dyntype: &K::DynamicType,
         build: impl FnOnce() -> M + Send + 'static,

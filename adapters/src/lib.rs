@@ -15,7 +15,7 @@
 //! | reconcile on only one of several replicas | [`Election`] |
 //! | answer a readiness probe | [`Cache::health`], [`Caches::health`] |
 //! | see why something was reconciled, and who reads what | [`Reads::causes`], [`ControllerHandle::graph`] |
-//! | test a reconciler with no cluster | [`testing`] |
+//! | test the whole operator with no cluster | the crate `kube-lockfree-testing` |
 //!
 //! All of `kube-lockfree-core` is re-exported here, but for the modules that caches and controllers are built from.
 //!
@@ -40,7 +40,6 @@ mod query;
 mod redact;
 mod runtime;
 mod storeless;
-pub mod testing;
 mod watch;
 mod writes;
 

@@ -5,13 +5,18 @@
 
 #![cfg(all(feature = "packed", target_os = "linux"))]
 
+#[path = "support/tracker.rs"]
+mod tracker;
+
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, runtime::watcher::Config};
-use kube_lockfree::{Cache, OnDemandCache, Packed, testing::TestTracker};
+use kube_lockfree::{Cache, OnDemandCache, Packed};
+use kube_lockfree_testing::{Cluster, Connection};
 use serde_json::{Value, json};
 use std::{alloc::System, fs, hint::black_box, os::unix::fs::FileExt, ptr, time::Duration};
-use testbed::fake::{Connection, FakeServer};
+use testbed::Shorthand;
 use tokio::time::sleep;
+use tracker::Tracker;
 use zeroizing_alloc::ZeroAlloc;
 
 #[global_allocator]
@@ -24,7 +29,8 @@ fn bytes(seed: u64) -> Vec<u8> {
 }
 
 fn secret(seed: u64) -> Value {
-    let mut secret = json!({ "data": { "key": ByteString(bytes(seed)) } });
+    let mut secret =
+        json!({ "apiVersion": "v1", "kind": "Secret", "data": { "key": ByteString(bytes(seed)) } });
     secret["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"] =
         secret.to_string().into();
     secret
@@ -61,18 +67,19 @@ fn is_in_memory(seed: u64) -> bool {
 }
 
 /// Takes an object's contents from the server, and tells no watch.
-fn forget_contents(server: &FakeServer, path: &str) {
-    server.alter(path, |secret| {
+fn forget_contents(server: &Cluster, name: &str) {
+    let exists = server.alter::<Secret>("ns", name, |secret| {
         secret["data"].take();
         secret["metadata"]["annotations"].take();
     });
+    assert!(exists);
 }
 
 /// Drops the copies that are not the cache's: the server's history, and the buffers of each connection.
-async fn clear_all_else(server: &FakeServer) {
+async fn clear_all_else(server: &Cluster) {
     sleep(Duration::from_secs(2)).await;
     // So that each watch resumes after all that came before.
-    server.put("ns/latest", json!({}));
+    server.put("ns/latest", json!({ "apiVersion": "v1", "kind": "Secret" }));
     server.each_watch(Connection::close);
     sleep(Duration::from_secs(2)).await;
     server.compact();
@@ -81,10 +88,10 @@ async fn clear_all_else(server: &FakeServer) {
 #[tokio::test(start_paused = true)]
 async fn a_secret_is_in_memory_only_while_it_exists_and_is_wanted() {
     for is_packed in [false, true] {
-        let (server, seed) = (FakeServer::default(), u64::from(is_packed));
+        let (server, seed) = (Cluster::new(), u64::from(is_packed));
         // The first object of a list is what a learnt dictionary would be made from.
         server.put("ns/first", secret(seed));
-        server.put("ns/other", json!({ "data": {} }));
+        server.put("ns/other", json!({ "apiVersion": "v1", "kind": "Secret", "data": {} }));
         let _caches: (Option<Cache<Secret>>, Option<Cache<Packed<Secret>>>) = (
             (!is_packed).then(|| Cache::watch(Api::all(server.client()), Config::default())),
             is_packed.then(|| {
@@ -95,32 +102,32 @@ async fn a_secret_is_in_memory_only_while_it_exists_and_is_wanted() {
             }),
         );
         sleep(Duration::from_secs(2)).await;
-        forget_contents(&server, "ns/first");
+        forget_contents(&server, "first");
         clear_all_else(&server).await;
         assert!(is_in_memory(seed), "the search finds a cached Secret; packed: {is_packed}");
 
         server.put("ns/first", secret(seed));
-        server.delete(&["ns/first"]);
+        server.delete::<Secret>("ns", "first").unwrap();
         clear_all_else(&server).await;
         assert!(!is_in_memory(seed), "it is gone once deleted; packed: {is_packed}");
     }
 
-    let (server, [unread, read]) = (FakeServer::default(), [2, 3]);
+    let (server, [unread, read]) = (Cluster::new(), [2, 3]);
     let mut of_kapp = secret(unread);
     of_kapp["metadata"]["annotations"]["kapp.k14s.io/original"] = of_kapp["data"].to_string().into();
     server.put("ns/listed", of_kapp);
     server.put("ns/read", secret(read));
     let cache: OnDemandCache<Secret> = OnDemandCache::watch(Api::all(server.client()), Config::default());
-    let mut tracker = TestTracker::new(cache.metadata().controller()).await.unwrap();
-    let reads = tracker.reads(&cache.metadata().get("ns", "listed").unwrap());
+    let mut tracker = Tracker::start(cache.metadata().controller()).await;
+    let reads = tracker.reads("ns/listed").await;
     assert!(reads.get(&cache, "ns", "read").await.unwrap().is_some());
     server.put("ns/watched", secret(unread));
-    ["ns/listed", "ns/watched", "ns/read"].iter().for_each(|path| forget_contents(&server, path));
+    ["listed", "watched", "read"].iter().for_each(|name| forget_contents(&server, name));
     clear_all_else(&server).await;
     assert!(is_in_memory(read), "the search finds a Secret that is read");
     assert!(!is_in_memory(unread), "one that is not read is not there");
 
-    server.delete(&["ns/read"]);
+    server.delete::<Secret>("ns", "read").unwrap();
     clear_all_else(&server).await;
     assert!(!is_in_memory(read), "it is gone once deleted, though its reader still depends on it");
 }

@@ -82,7 +82,7 @@ fn cycles(imports: &Imports) -> Vec<String> {
 
 #[test]
 fn no_modules_import_each_other() {
-    for root in ["../src/lib.rs", "../adapters/src/lib.rs"] {
+    for root in ["../src/lib.rs", "../adapters/src/lib.rs", "../testing/src/lib.rs"] {
         let mut imports = Imports::new();
         read(Path::new(root), Vec::new(), &mut imports);
         assert_eq!(cycles(&imports), [""; 0], "in {root}");

@@ -10,8 +10,9 @@ use super::{
     triggers::{self, Triggers, Wakeups, resolve},
 };
 use crate::{
-    Cause, CauseKind, Causes, Error, Health, ObjectKey,
+    Cause, CauseKind, Error, Health, ObjectKey,
     collection::{Collection, Node, Role},
+    monitor::Pending,
     mpsc::Consumer,
     schedule::{Ended, Ending, Run, Scheduler},
     table::TermSpace,
@@ -145,17 +146,11 @@ impl<C: Collection<Key = ObjectKey> + Clone + 'static> Dispatcher<C> {
         self.attachment.node.inputs.insert(node.id, Arc::new(node));
     }
 
-    /// Moves the clock on to `now`, gives each source a turn, and says whether any may have more. `on_delete` hears of
-    /// each object that is gone.
+    /// Moves the clock on to `now`, gives each source a turn, and says whether any may have more.
     ///
     /// # Errors
     /// A collection has stopped, so that the controller could only go on with stale data.
-    pub fn take_updates(
-        &mut self,
-        cx: &mut Context<'_>,
-        now: Duration,
-        mut on_delete: impl FnMut(&ObjectKey),
-    ) -> Result<bool, Error> {
+    pub fn take_updates(&mut self, cx: &mut Context<'_>, now: Duration) -> Result<bool, Error> {
         self.now = now;
         self.wakeups.scheduler.advance(now);
         self.new_sources.register(cx.waker());
@@ -180,7 +175,6 @@ impl<C: Collection<Key = ObjectKey> + Clone + 'static> Dispatcher<C> {
             if let Some(graph) = self.handle.0.graph.get() {
                 graph.remove_owner(&object);
             }
-            on_delete(&object);
         }
         if let Some(error) = stopped {
             self.handle.set_health(Health::Stopped(error.clone()));
@@ -274,30 +268,34 @@ impl<C: Collection<Key = ObjectKey> + Clone + 'static> Dispatcher<C> {
         self.running() + self.gate.held().len() == 0
     }
 
+    /// One object that it has work for, unless all of that is requeues. This may look at every object in the queue.
+    pub fn pending(&self, is_standby: bool) -> Option<Pending> {
+        let (name, scheduler) = (self.attachment.node.name(), &self.wakeups.scheduler);
+        let about = |object: &ObjectKey, state: &str| {
+            format!("{} {} {state}", name.escape_debug(), object.to_string().escape_debug())
+        };
+        let running = scheduler
+            .running()
+            .next()
+            .map(|(object, _)| Pending::Running(about(object, "is being reconciled")));
+        let is_held = |object: &ObjectKey| self.gate.holds(object);
+        let queued = || scheduler.triggered().find(|object| !is_held(object));
+        let held = || self.gate.held().next().map(|(object, _)| object);
+        running
+            .or_else(|| match is_standby {
+                true => Some(Pending::Standby(about(queued()?, "waits for its replica to lead"))),
+                false => Some(Pending::Queued(about(queued()?, "waits for its next reconcile"))),
+            })
+            .or_else(|| Some(Pending::AwaitingWrites(about(held()?, "waits for a cache to show its writes"))))
+    }
+
     /// When the next delayed object falls due.
     pub fn next_deadline(&mut self) -> Option<Duration> {
         self.wakeups.scheduler.queue().next_deadline()
     }
 
-    /// For a unit test: takes an object that is ready out of the queue, and does not run it.
-    pub fn take_unscheduled(&mut self) -> Option<(ObjectKey, Causes)> {
-        loop {
-            let work = self.wakeups.scheduler.take()?;
-            if self.load(&work.key).is_some() {
-                self.wakeups.scheduler.pass_over(&work.key);
-                return Some((work.key, work.causes));
-            }
-        }
-    }
-
-    /// For a unit test: as [`Scheduler::begin_unscheduled`].
-    pub fn begin_unscheduled(&mut self, key: ObjectKey, object: &C::Value, causes: Causes) -> Reads {
-        let run = self.wakeups.scheduler.begin_unscheduled(key, causes);
-        self.reads(run, object)
-    }
-
-    /// Replaces the edges of the run's object with what it has read so far, as the end of a run does.
-    pub fn put_in_graph(&self, reads: &Reads) {
+    /// Replaces the edges of the run's object with what it has read.
+    fn put_in_graph(&self, reads: &Reads) {
         if let Some((graph, labels)) = self.handle.0.graph.get().zip(reads.labels.as_ref()) {
             graph.replace(
                 reads.object().clone(),

@@ -101,6 +101,10 @@ impl Gate {
         }
     }
 
+    pub(super) fn holds(&self, object: &ObjectKey) -> bool {
+        self.held.contains_key(object)
+    }
+
     /// Each object that is held back, and since when.
     pub(super) fn held(&self) -> impl ExactSizeIterator<Item = (&ObjectKey, Duration)> {
         self.held.iter().map(|(object, held)| (object, held.since))

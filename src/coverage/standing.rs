@@ -117,6 +117,11 @@ impl Standing {
         self.failure.is_some()
     }
 
+    /// Its latest error, while it is failing.
+    pub fn error(&self) -> Option<&Error> {
+        self.failure.as_ref().map(|failure| &failure.error)
+    }
+
     /// Whether tracked reads can no longer rely on it.
     pub fn has_lapsed(&self) -> bool {
         self.lapse.is_some()

@@ -271,6 +271,11 @@ impl<K: Hash + Eq + Clone, C: PartialEq + Clone> Queue<K, C> {
         self.entries.iter().map(|entry| &entry.key)
     }
 
+    /// Every key that has been added since it was last taken, with its causes.
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = (&K, &Causes<C>)> {
+        self.entries.iter().filter_map(|entry| Some((&entry.key, &entry.request.as_ref()?.causes)))
+    }
+
     fn collect_additions(&mut self) {
         self.additions.take_all(&mut self.collected);
         if !self.collected.is_empty() {

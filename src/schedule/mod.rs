@@ -245,12 +245,14 @@ impl<C: Cause> Scheduler<C> {
         run
     }
 
-    /// Begins a run that takes no part in the queue and is never ended, as in a unit test. It replaces the object's
-    /// dependencies from now on.
-    pub fn begin_unscheduled(&mut self, object: ObjectKey, causes: Causes<C>) -> Arc<Run<C>> {
-        self.dependencies.forget(&object);
-        let reads = self.dependencies.begin(object);
-        Arc::new(Run { reads, writes: WriteLog::default(), causes, freshness: Freshness::default() })
+    /// Each object that waits to run for a change or a retry, and not just for a requeue.
+    pub fn triggered(&self) -> impl Iterator<Item = &ObjectKey> {
+        let has_retry =
+            |object: &ObjectKey| self.objects.histories.get(object).is_some_and(|it| it.backoff.has_retry);
+        let waiting = self.dependencies.queue.waiting();
+        waiting
+            .filter(move |(object, causes)| !causes.is_empty() || has_retry(object))
+            .map(|(object, _)| object)
     }
 
     /// Each object that has a run now, and when that began.

@@ -1,18 +1,19 @@
 //! Control planes, fleets, faults and a simulated cluster, for the tests, the demo and the benchmarks.
 
 mod control_plane;
-pub mod fake;
 pub mod faults;
 mod fleet;
 pub mod pods;
 mod process;
 mod scenario;
+mod shorthand;
 pub mod simulation;
 
 pub use control_plane::ControlPlane;
 pub use fleet::{Fleet, Kind, Size};
 pub use process::{Process, built_example, sibling};
 pub use scenario::Scenario;
+pub use shorthand::{Purpose, Shorthand};
 
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -53,5 +54,6 @@ mod manual {
         operating: "docs/operating.md",
         performance: "docs/performance.md",
         testing: "docs/testing.md",
+        testing_an_operator: "docs/testing-an-operator.md",
     }
 }

@@ -1,8 +1,5 @@
 //! The `App` resource and its reconciler, which the `operator` and `standby` examples both run.
 
-#[cfg(test)]
-mod tests;
-
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{

@@ -5,7 +5,7 @@ use crate::{
     object::{Watchable, restore_kind, scope_of, unpacking::Registration},
     watch::{Events, Options, Server, Supervisor, Watches},
 };
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt};
 use kube::{
     Api, Client,
     core::{NamespaceScope, Selector},
@@ -48,8 +48,6 @@ pub struct CacheBuilder<K: Watchable, Form = ()> {
     servers: Vec<Server<K>>,
     followers: Vec<(Selector, Server<K>)>,
     streams: Vec<Events<K>>,
-    /// With no server to watch, as in a unit test.
-    is_empty: bool,
 }
 
 /// Shorter periods would only load the server.
@@ -66,7 +64,6 @@ impl<K: Watchable, Form> CacheBuilder<K, Form> {
             servers: Vec::new(),
             followers: Vec::new(),
             streams: Vec::new(),
-            is_empty: false,
         }
     }
 
@@ -119,12 +116,11 @@ impl<K: Watchable, Form> CacheBuilder<K, Form> {
         self
     }
 
-    /// If there is no watch yet, adds one of all namespaces, or with no client makes the cache an empty one.
-    pub(crate) fn or_watch_all(self, client: Option<Client>) -> Self {
+    /// If there is no watch yet, adds one of all namespaces.
+    pub(crate) fn or_watch_all(self, client: Client) -> Self {
         if !(self.servers.is_empty() && self.followers.is_empty() && self.streams.is_empty()) {
             return self;
         }
-        let Some(client) = client else { return Self { is_empty: true, ..self } };
         let api = Api::all_with(client, &self.dyntype);
         self.watch(api, watcher::Config::default())
     }
@@ -190,15 +186,17 @@ impl<K: Watchable, Form> CacheBuilder<K, Form> {
 
     /// Gives its name, options and watches to the builder that `split` takes out of its form. That is for another form of
     /// the same kind.
-    pub(crate) fn into_watches_of<Other: Watchable<DynamicType = K::DynamicType>, Rest>(
+    pub(crate) fn into_watches_of<Other: Watchable<DynamicType = K::DynamicType>>(
         self,
-        split: impl FnOnce(Form) -> (CacheBuilder<Other>, Rest),
-    ) -> (CacheBuilder<Other>, Transforms<K>, Rest) {
-        let (other, rest) = split(self.form);
+        other: impl FnOnce(Form) -> CacheBuilder<Other>,
+    ) -> (CacheBuilder<Other>, Transforms<K>) {
+        let other = other(self.form);
         let servers = self.servers.into_iter().map(Server::into_form).collect();
         let followers = self.followers.into_iter().map(|(selector, it)| (selector, it.into_form())).collect();
-        let (name, options, is_empty) = (self.name, self.options, self.is_empty);
-        (CacheBuilder { name, options, servers, followers, is_empty, ..other }, self.transforms, rest)
+        (
+            CacheBuilder { name: self.name, options: self.options, servers, followers, ..other },
+            self.transforms,
+        )
     }
 }
 
@@ -227,11 +225,7 @@ impl<K: Watchable> CacheBuilder<K> {
     }
 
     /// The cache, and the task that runs it.
-    pub(crate) fn assemble(mut self) -> (Cache<K>, impl Future<Output = ()> + Send + use<K>) {
-        if self.is_empty {
-            let empty_list = stream::iter([watcher::Event::Init, watcher::Event::InitDone].map(Ok));
-            self = self.stream(empty_list.chain(stream::pending()));
-        }
+    pub(crate) fn assemble(self) -> (Cache<K>, impl Future<Output = ()> + Send + use<K>) {
         let (watches, commands) = Watches::new(&self.name, self.options);
         for server in self.servers {
             watches.add(server);

@@ -69,7 +69,7 @@ impl<K: Watchable> Cache<K> {
 #[debug("ControllerBuilder({})", self.name)]
 #[must_use = "call `run` to get the controller"]
 pub struct ControllerBuilder<K: Watchable> {
-    cache: Cache<K>,
+    pub(super) cache: Cache<K>,
     handle: ControllerHandle,
     pub(super) name: Arc<str>,
     /// The collections that must be ready before anything is reconciled.
@@ -248,12 +248,12 @@ impl<K: Watchable> ControllerBuilder<K> {
         self.handle.clone()
     }
 
-    pub(crate) fn begin(&self) -> Lifetime {
+    pub(super) fn begin(&self) -> Lifetime {
         Lifetime::begin(&self.name, self.cache.as_collection().node(), self.handle())
     }
 
     /// Waits for every cache, and subscribes to the inputs before anything is reconciled.
-    pub(crate) async fn open(self, lifetime: &Lifetime) -> Result<Dispatcher<Cache<K>>, Error> {
+    pub(super) async fn open(self, lifetime: &Lifetime) -> Result<Dispatcher<Cache<K>>, Error> {
         try_join_all(Vec::from_iter(self.awaited.iter().map(|input| wait_until_ready(&self.name, input))))
             .await?;
         let mut dispatcher = Dispatcher::new(self.cache, lifetime, self.options);

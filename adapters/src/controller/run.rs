@@ -151,6 +151,8 @@ async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send +
         Some(limit) => limit.into(),
     };
     let (events, name): (Consumer<Event>, Arc<str>) = (Consumer::default(), Arc::clone(&builder.name));
+    let monitor = builder.cache.status().monitor.clone();
+    let reporter = monitor.reporter();
     let workers = Arc::new(Workers {
         reconciler,
         name: Arc::clone(&name),
@@ -159,6 +161,7 @@ async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send +
         span: Span::current(),
         events: events.producer(),
         cancellation,
+        monitor,
     });
     let mut shutdown = pin!(any(mem::take(&mut builder.graceful_shutdowns)));
     let open = async {
@@ -178,7 +181,7 @@ async fn run_until_shutdown<K: Watchable, E: Display + Send + 'static, C: Send +
 
     // On a task of its own, as a future in `main` is on no worker thread and would have to wake one for each job.
     let to_task = events.producer();
-    let task = Task::new(dispatcher, &name, concurrency, workers, events);
+    let task = Task::new(dispatcher, &name, concurrency, workers, events, reporter);
     let mut task = AbortOnDropHandle::new(tokio::spawn(task.run().in_current_span()));
     let joined = tokio::select! {
         biased;

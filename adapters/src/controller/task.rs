@@ -7,6 +7,7 @@ use crate::{
 use kube_lockfree_core::{
     Error,
     controller::{Dispatcher, Gauges},
+    monitor::Reporter,
     runtime::Runtime,
     schedule::{Consumer, Jobs},
 };
@@ -41,6 +42,7 @@ pub(super) struct Task<K: Watchable> {
     /// Empty between turns. It is kept for its room.
     collected: Vec<Event>,
     metrics: ControllerMetrics,
+    reporter: Reporter,
     quick_reconciles: usize,
     /// The jobs that share a task, and when they must have been taken.
     shared: Option<(Arc<Jobs<Job<K>>>, Duration)>,
@@ -58,9 +60,11 @@ impl<K: Watchable> Task<K> {
         concurrency: usize,
         workers: Arc<dyn Spawn<K>>,
         events: Consumer<Event>,
+        reporter: Reporter,
     ) -> Self {
         Self {
             metrics: ControllerMetrics::new(name),
+            reporter,
             dispatcher,
             concurrency,
             workers,
@@ -87,7 +91,7 @@ impl<K: Watchable> Task<K> {
     /// It gives the outcome once the controller has ended, and `None` to go on after a pause.
     fn take_turn(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<(), Error>>> {
         let now = self.started_at.elapsed();
-        let mut has_more = self.dispatcher.take_updates(cx, now, |_| ()).unwrap_or_else(|error| {
+        let mut has_more = self.dispatcher.take_updates(cx, now).unwrap_or_else(|error| {
             self.outcome = Some(Err(error));
             false
         });
@@ -117,6 +121,7 @@ impl<K: Watchable> Task<K> {
         if has_more || self.timer.has_reached(Some(self.started_at + deadline), cx) {
             return Poll::Ready(None);
         }
+        self.reporter.report(|| self.dispatcher.pending(!self.workers.may_start()));
         Poll::Pending
     }
 

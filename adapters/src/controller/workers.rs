@@ -14,6 +14,7 @@ use futures::{FutureExt, future::BoxFuture};
 use kube_lockfree_core::{
     Reads,
     controller::{self, Outcome},
+    monitor::{self, MonitorSlot},
     schedule::{Ending, Jobs, Producer},
 };
 use std::{
@@ -79,6 +80,7 @@ pub(super) struct Workers<K, E, C> {
     pub(super) span: Span,
     pub(super) events: Producer<Event>,
     pub(super) cancellation: CancellationToken,
+    pub(super) monitor: MonitorSlot,
 }
 
 impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Spawn<K> for Workers<K, E, C> {
@@ -169,10 +171,26 @@ impl<K: Watchable, E: Display + Send + 'static, C: Send + Sync + 'static> Worker
         let run = async {
             let result = AssertUnwindSafe(reads.scope(call)).catch_unwind().await;
             let result = result.unwrap_or(Err(ReconcileError::Panicked));
-            catch_unwind(AssertUnwindSafe(|| self.conclude(object, &result)))
-                .unwrap_or((Ending::Failed, Outcome::Panic))
+            let conclude = || {
+                self.tell_monitor(reads, &result);
+                self.conclude(object, &result)
+            };
+            catch_unwind(AssertUnwindSafe(conclude)).unwrap_or((Ending::Failed, Outcome::Panic))
         };
         run.instrument(span).await
+    }
+
+    fn tell_monitor(&self, reads: &Reads, result: &Result<Action, ReconcileError<E>>) {
+        let Some(monitor) = self.monitor.get() else { return };
+        monitor.on_reconcile(monitor::Reconcile {
+            controller: Arc::clone(&self.name),
+            object: reads.object().clone(),
+            causes: reads.causes().clone(),
+            error: result.as_ref().err().map(|error| match error {
+                ReconcileError::Failed(error) => format!("{error:#}"),
+                other => other.to_string(),
+            }),
+        });
     }
 
     /// Calls the caller's other functions, whose panics are the object's failures too.

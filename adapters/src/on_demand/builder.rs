@@ -3,7 +3,7 @@
 use super::{OnDemandCache, fetcher::Fetcher, task};
 use crate::{
     cache::{Cache, CacheBuilder},
-    object::{Objects, Watchable},
+    object::Watchable,
 };
 use kube::core::{ObjectMeta, PartialObjectMeta};
 use kube_lockfree_core::{demand::Demand, source};
@@ -18,9 +18,7 @@ pub type OnDemandBuilder<K> = CacheBuilder<K, OnDemand<K>>;
 /// The options that only an [`OnDemandBuilder`] has.
 #[derive(Debug)]
 pub struct OnDemand<K: Watchable> {
-    pub(crate) metadata: CacheBuilder<PartialObjectMeta<K>>,
-    /// In a unit test, what stands in for the server.
-    pub(crate) in_memory: Option<Arc<Objects<K>>>,
+    metadata: CacheBuilder<PartialObjectMeta<K>>,
     fetch_limit: usize,
     grace: Duration,
     kept_annotations: Vec<String>,
@@ -29,13 +27,7 @@ pub struct OnDemand<K: Watchable> {
 impl<K: Watchable> OnDemand<K> {
     pub(super) fn new(dyntype: K::DynamicType) -> Self {
         let metadata = Cache::builder_with(dyntype).strip_apply_metadata();
-        Self {
-            metadata,
-            in_memory: None,
-            fetch_limit: 32,
-            grace: Duration::from_secs(10),
-            kept_annotations: Vec::new(),
-        }
+        Self { metadata, fetch_limit: 32, grace: Duration::from_secs(10), kept_annotations: Vec::new() }
     }
 }
 
@@ -81,10 +73,10 @@ impl<K: Watchable> OnDemandBuilder<K> {
             metadata.annotations = Some(annotations).filter(|annotations| !annotations.is_empty());
         });
         let (fetch_limit, grace) = (self.form.fetch_limit, self.form.grace);
-        let (metadata, transforms, in_memory) = self.into_watches_of(|form| (form.metadata, form.in_memory));
+        let (metadata, transforms) = self.into_watches_of(|form| form.metadata);
         let (metadata, watches) = metadata.assemble();
         let (messages, inbox) = source::channel(metadata.to_string(), usize::MAX);
-        let fetcher = Fetcher::new(&metadata, in_memory, messages.clone());
+        let fetcher = Fetcher::new(&metadata, messages.clone());
         let demand = Demand::new(fetcher, fetch_limit, grace);
         let fetched = Arc::clone(demand.fetched());
         let fetches = task::start(demand, &metadata, transforms, inbox);

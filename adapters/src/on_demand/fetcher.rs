@@ -66,7 +66,6 @@ pub(super) struct Fetcher<K: Watchable> {
     pub(super) status: Arc<Status<PartialObjectMeta<K>>>,
     dyntype: K::DynamicType,
     decoder: Arc<Decoder<K>>,
-    in_memory: Option<Arc<Objects<K>>>,
     pub(super) messages: Sender<Message<K>>,
     pub(super) fetches: FuturesUnordered<Abortable<Fetch<K>>>,
     pub(super) aborts: HashMap<ObjectKey, AbortHandle>,
@@ -75,17 +74,12 @@ pub(super) struct Fetcher<K: Watchable> {
 }
 
 impl<K: Watchable> Fetcher<K> {
-    pub(super) fn new(
-        metadata: &Cache<PartialObjectMeta<K>>,
-        in_memory: Option<Arc<Objects<K>>>,
-        messages: Sender<Message<K>>,
-    ) -> Self {
+    pub(super) fn new(metadata: &Cache<PartialObjectMeta<K>>, messages: Sender<Message<K>>) -> Self {
         Self {
             metadata: Arc::clone(metadata.objects()),
             status: Arc::clone(metadata.status()),
             dyntype: metadata.dyntype().clone(),
             decoder: Arc::new(Decoder::new(metadata.name(), metadata.dyntype())),
-            in_memory,
             messages,
             fetches: FuturesUnordered::new(),
             aborts: HashMap::new(),
@@ -135,14 +129,10 @@ impl<K: Watchable> Host for Fetcher<K> {
         let url = K::url_path(&self.dyntype, Some(namespace).filter(|namespace| !namespace.is_empty()));
         let (client, origin, own_key) =
             (self.client(namespace, setbacks), Arc::clone(&self.status.name), key.clone());
-        let (decoder, in_memory) = (Arc::clone(&self.decoder), self.in_memory.clone());
+        let decoder = Arc::clone(&self.decoder);
         let fetch = async move {
-            let key = own_key.as_key_ref();
-            let outcome = match in_memory.map(|objects| objects.get(&key)) {
-                None => get(client, url, key, &origin).await.map(|raw| Arrival::Raw(raw, decoder)),
-                Some(Some(object)) => Ok(Arrival::decoded(K::clone(&object))),
-                Some(None) => Err(error::unfetched(ErrorKind::NotFound, &origin, key, "it was deleted")),
-            };
+            let outcome =
+                get(client, url, own_key.as_key_ref(), &origin).await.map(|raw| Arrival::Raw(raw, decoder));
             (own_key, outcome)
         };
         let (fetch, abort) = abortable(fetch.boxed());

@@ -13,6 +13,7 @@ use kube_lockfree_core::{
     Error, ErrorKind, FeedEvent, MapSnapshot, ObjectKey, Query,
     demand::{Answer, Demand, FetchedObjects},
     ledger::Incoming,
+    monitor::Pending,
     runtime::TimeSlice,
     source::{Receiver, Sender},
     table::{TableEvent, Update},
@@ -46,7 +47,9 @@ pub(super) fn start<K: Watchable>(
 impl<K: Watchable> Task<K> {
     async fn run(mut self, updates: impl Stream<Item = MetadataEvent<K>>, mut inbox: Receiver<Message<K>>) {
         let mut updates = pin!(updates.ready_chunks(UPDATES_IN_A_STEP).fuse());
+        let mut reporter = self.demand.host.status.monitor.reporter();
         loop {
+            reporter.report(|| self.pending());
             let began_at = self.demand.host.began_at;
             let deadline = self.demand.next_deadline().and_then(|after| began_at.checked_add(after));
             tokio::select! {
@@ -70,6 +73,14 @@ impl<K: Watchable> Task<K> {
             }
             self.slice.step::<Tokio>().await;
         }
+    }
+
+    /// A fetch that has failed is sent again, unless its object does not deserialize.
+    fn pending(&self) -> Option<Pending> {
+        let errors = self.demand.fetched().errors();
+        let error =
+            errors.values().find(|it| !matches!(it.kind(), ErrorKind::Undecodable | ErrorKind::Panicked))?;
+        Some(Pending::Server(format!("a fetch fails: {error}")))
     }
 
     async fn on_updates(&mut self, updates: Vec<MetadataEvent<K>>) {

@@ -18,6 +18,7 @@ use kube::{
 use kube_lockfree_core::{
     Error, ErrorKind, Health, MapSnapshot, ObjectKey, Query, SnapshotMap, WatchId,
     coverage::{Extent, WatchChange},
+    monitor::MonitorSlot,
     source::{self, Receiver, Sender},
     table::Metadata,
 };
@@ -33,6 +34,7 @@ pub(crate) struct Status<K: Watchable> {
     pub(crate) counters: Counters,
     pub(super) options: Options,
     pub(super) check_errors: CheckErrors,
+    pub(crate) monitor: MonitorSlot,
     pub(crate) fetching: OnceLock<Box<dyn Fetching>>,
 }
 
@@ -118,6 +120,7 @@ impl<K: Watchable, C> Watches<K, C> {
             counters: Counters::default(),
             options,
             check_errors: CheckErrors::default(),
+            monitor: MonitorSlot::default(),
             fetching: OnceLock::new(),
         };
         (Self { status: Arc::new(status), commands }, inbox)

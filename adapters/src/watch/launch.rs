@@ -1,6 +1,7 @@
 //! Makes the signals of each watch that a supervisor is given.
 
 use super::{
+    handle::Status,
     info::WatchInfo,
     options::Options,
     own::OwnWatch,
@@ -12,7 +13,7 @@ use super::{
 };
 use crate::object::Watchable;
 use futures::stream::{BoxStream, SelectAll};
-use kube_lockfree_core::{Error, ErrorKind, WatchId, coverage::Standing};
+use kube_lockfree_core::{Error, ErrorKind, WatchId, coverage::Standing, monitor::MonitorSlot};
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
@@ -22,6 +23,7 @@ use std::{
 pub(super) struct Launcher<K: Watchable> {
     options: Options,
     check_errors: CheckErrors,
+    monitor: MonitorSlot,
     /// By kind, as kinds may be kept in different stores.
     checks: HashMap<K::DynamicType, Weak<RewindCheck<K>>>,
     /// Drives the checks, and yields whenever one is answered.
@@ -29,10 +31,11 @@ pub(super) struct Launcher<K: Watchable> {
 }
 
 impl<K: Watchable> Launcher<K> {
-    pub(super) fn new(options: Options, check_errors: &CheckErrors) -> Self {
+    pub(super) fn new<Owner: Watchable>(options: Options, status: &Status<Owner>) -> Self {
         Self {
             options,
-            check_errors: Arc::clone(check_errors),
+            check_errors: Arc::clone(&status.check_errors),
+            monitor: status.monitor.clone(),
             checks: HashMap::new(),
             answers: SelectAll::new(),
         }
@@ -52,7 +55,8 @@ impl<K: Watchable> Launcher<K> {
         if let Some(server) = &info.server {
             if server.has_the_declared_kind() {
                 let check = self.check_of(&server.dyntype);
-                let mut watch = OwnWatch::new((id, info), server.clone(), self.options.relist, check);
+                let mut watch =
+                    OwnWatch::new((id, info), server.clone(), self.options.relist, check, &self.monitor);
                 return signals(standing, move |standing, cx| watch.drive(standing, cx));
             }
             let message = format!("its Api is for another resource: {:?}", server.url);

@@ -46,7 +46,7 @@ pub(super) fn follow<K: Watchable>(
     (id, info): (WatchId, &Arc<WatchInfo<K>>),
     (namespaces, template): (WatchInfo<NamespaceMeta>, Server<K>),
 ) -> Signals<K> {
-    let mut launcher = Launcher::new(Options { is_optional: false, ..status.options }, &status.check_errors);
+    let mut launcher = Launcher::new(Options { is_optional: false, ..status.options }, status);
     let namespaces = Arc::new(namespaces);
     let mut signals = launcher.launch(id, &namespaces, None);
     let mut follower = Follower {

@@ -35,6 +35,7 @@ use kube_lockfree_core::{
     Error, ErrorKind, ObjectKey, WatchId,
     coverage::{PATIENCE, Report, Standing},
     ledger::Incoming,
+    monitor::{MonitorSlot, Pending, Reporter},
 };
 use kube_runtime::watcher::{self, Event, InitialListStrategy, ListSemantic};
 use std::{
@@ -86,6 +87,8 @@ pub(super) struct OwnWatch<K: Watchable> {
     rewind_check: Option<Arc<RewindCheck<K>>>,
     relist_period: Option<Duration>,
     relist: Timer,
+    monitor: MonitorSlot,
+    reporter: Reporter,
 }
 
 impl<K: Watchable> OwnWatch<K> {
@@ -94,6 +97,7 @@ impl<K: Watchable> OwnWatch<K> {
         server: Server<K>,
         relist_period: Option<Duration>,
         rewind_check: Option<Arc<RewindCheck<K>>>,
+        monitor: &MonitorSlot,
     ) -> Self {
         if let Some(check) = &rewind_check {
             check.join(id, info);
@@ -114,11 +118,21 @@ impl<K: Watchable> OwnWatch<K> {
             rewind_check,
             relist_period,
             relist: Timer::default(),
+            monitor: monitor.clone(),
+            reporter: monitor.reporter(),
             server,
         }
     }
 
     pub(super) fn drive(&mut self, standing: &mut Standing, cx: &mut Context<'_>) -> Poll<Step<K>> {
+        let step = self.step(standing, cx);
+        if step.is_pending() {
+            self.reporter.report(|| pending(self.run.as_ref(), standing));
+        }
+        step
+    }
+
+    fn step(&mut self, standing: &mut Standing, cx: &mut Context<'_>) -> Poll<Step<K>> {
         self.info.is_failing.store(standing.is_failing(), Relaxed);
         if self.info.rewound.take(cx) {
             standing.rewind(self.current_at.into_std());
@@ -150,7 +164,7 @@ impl<K: Watchable> OwnWatch<K> {
                 config.initial_list_strategy = InitialListStrategy::ListWatch;
             }
             self.heard_at = Instant::now();
-            let (events, traffic) = self.server.watch(config, throttling.clone());
+            let (events, traffic) = self.server.watch(config, throttling.clone(), self.monitor.clone());
             Run {
                 events,
                 traffic,
@@ -425,6 +439,18 @@ impl<K: Watchable> Drop for OwnWatch<K> {
     fn drop(&mut self) {
         if let Some(check) = &self.rewind_check {
             check.leave(self.id);
+        }
+    }
+}
+
+/// A watch is at rest while it is open and works, or its optional kind is absent.
+fn pending(run: Option<&Run>, standing: &Standing) -> Option<Pending> {
+    let is_open = run.is_some_and(|run| run.is_listed && matches!(run.connection, Connection::Open(_)));
+    match standing.error() {
+        Some(error) => Some(Pending::Server(format!("a watch fails: {error}"))),
+        None if is_open || standing.is_absent() => None,
+        None => {
+            Some(Pending::Server(format!("the watch of {} has yet to open", standing.name.escape_debug())))
         }
     }
 }

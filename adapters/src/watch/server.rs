@@ -18,6 +18,7 @@ use kube::{
 };
 use kube_lockfree_core::{
     ErrorKind, KeyRef, ObjectKey, ResourceVersion, Scope, coverage::Extent, ledger::Incoming,
+    monitor::MonitorSlot,
 };
 use kube_runtime::watcher::{self, Event};
 use std::{collections::HashMap, time::Duration};
@@ -107,8 +108,9 @@ impl<K: Watchable> Server<K> {
         &self,
         config: watcher::Config,
         throttling: Throttling,
+        monitor: MonitorSlot,
     ) -> (Events<Raw>, mpsc::Receiver<Traffic>) {
-        let (client, traffic) = wire::observe(self.client.clone(), throttling);
+        let (client, traffic) = wire::observe(self.client.clone(), throttling, monitor);
         let api: Api<RawResource<K>> = Api::all_with(client, &self.url);
         (watcher::watcher(api, config).map_ok(into_raw).boxed(), traffic)
     }

@@ -88,7 +88,7 @@ impl<K: Watchable, C: Consumer<K>> Supervisor<K, C> {
             status: Arc::clone(status),
             commands: commands.fuse(),
             running: HashMap::new(),
-            launcher: Launcher::new(status.options, &status.check_errors),
+            launcher: Launcher::new(status.options, status),
             signals: SelectAll::new(),
             has_a_stream_ended: false,
             export_ticks: export::ticks(),

@@ -20,7 +20,7 @@ use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use kube::{Client, client::Body};
-use kube_lockfree_core::{ResourceVersion, coverage::PATIENCE};
+use kube_lockfree_core::{ResourceVersion, coverage::PATIENCE, monitor::MonitorSlot};
 use std::{convert::Infallible, fmt::Display, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 use tower::BoxError;
@@ -63,9 +63,14 @@ pub(super) struct Plan {
 type Frames = StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 
 /// Wraps `client`. This spawns a task, which ends when the result is dropped.
-pub(super) fn observe(client: Client, throttling: Throttling) -> (Client, mpsc::Receiver<Traffic>) {
+pub(super) fn observe(
+    client: Client,
+    throttling: Throttling,
+    monitor: MonitorSlot,
+) -> (Client, mpsc::Receiver<Traffic>) {
     let (reports, traffic) = mpsc::channel(0);
-    let service = tower::service_fn(move |request: Request<Body>| {
+    let service = tower::service_fn(move |mut request: Request<Body>| {
+        request.extensions_mut().insert(monitor.clone());
         let reporter = Reporter { reports: reports.clone(), reported_at: None };
         Exchange { client: client.clone(), throttling: throttling.clone(), reporter }.run(request.map(drop))
     });

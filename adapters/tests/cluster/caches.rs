@@ -1,4 +1,4 @@
-use crate::{Cluster, PATIENCE, next_ok, support::*, until_holds};
+use crate::{Cluster, PATIENCE, Tracker, next_ok, support::*, until_holds};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
@@ -6,7 +6,7 @@ use kube::{
     core::{ApiResource, DynamicObject, PartialObjectMeta, TypeMeta},
     runtime::watcher::{self, Config},
 };
-use kube_lockfree::{Cache, ChangeFilter, ErrorKind, Health, Index, Query, testing::TestTracker};
+use kube_lockfree::{Cache, ChangeFilter, ErrorKind, Health, Index, Query};
 use std::{
     io,
     sync::{Arc, Mutex},
@@ -89,8 +89,8 @@ async fn watches_come_and_go_and_a_forbidden_namespace_is_named_and_stops_nothin
     let Health::Degraded(errors) = cache.health() else { panic!("{}", cache.health()) };
     assert_eq!((errors[0].kind(), errors[0].origin()), (ErrorKind::Forbidden, "ConfigMap in namespace two"));
 
-    let mut tracker = TestTracker::new(cache.controller()).await?;
-    let reads = tracker.reads(&cache.get("one", "a").unwrap());
+    let mut tracker = Tracker::start(cache.controller()).await;
+    let reads = tracker.reads("one/a").await;
     assert!(reads.get(&cache, "one", "b").await?.is_some() && reads.get(&cache, "two", "d").await.is_err());
 
     cache.remove_watch(with_x);
@@ -130,7 +130,7 @@ async fn a_bad_selector_a_wrong_kind_and_an_unwatched_namespace_are_named_and_a_
 -> Result<()> {
     // With its watch cache on, this control plane cannot serve streaming lists.
     let cluster = Cluster::start("").await?;
-    let owner = cluster.put("one/a").await?;
+    cluster.put("one/a").await?;
     let (maps, secrets) = (ApiResource::erase::<ConfigMap>(&()), ApiResource::erase::<Secret>(&()));
     let api = |namespace: &str, resource| {
         Api::<DynamicObject>::namespaced_with(cluster.client.clone(), namespace, resource)
@@ -145,8 +145,8 @@ async fn a_bad_selector_a_wrong_kind_and_an_unwatched_namespace_are_named_and_a_
     let kinds = Vec::from_iter(cache.health().errors().iter().map(|error| error.kind()));
     assert_eq!(kinds, [ErrorKind::WrongKind, ErrorKind::Rejected]);
 
-    let mut tracker = TestTracker::new(cluster.cache("one", Config::default()).await?.controller()).await?;
-    let reads = tracker.reads(&owner);
+    let mut tracker = Tracker::start(cluster.cache("one", Config::default()).await?.controller()).await;
+    let reads = tracker.reads("one/a").await;
     assert!(reads.get(&cache, "one", "a").await?.is_some());
     assert_eq!(reads.get(&cache, "two", "a").await.unwrap_err().kind(), ErrorKind::Rejected);
     assert_eq!(reads.get(&cache, "three", "a").await.unwrap_err().kind(), ErrorKind::Unwatched);

@@ -1,6 +1,6 @@
 //! Custom resources, whose schema can let through what their type does not, and can change or go.
 
-use crate::{Cluster, PATIENCE, apply, next_ok, support::*, until_holds};
+use crate::{Cluster, PATIENCE, Tracker, apply, next_ok, support::*, until_holds};
 use anyhow::Result;
 use futures::FutureExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -10,9 +10,7 @@ use kube::{
     core::{ApiResource, DeserializeGuard, DynamicObject},
     runtime::{finalizer::Event, watcher::Config},
 };
-use kube_lockfree::{
-    Action, Cache, CacheEvent, ChangeFilter, ErrorKind, Health, Query, finalizer, testing::TestTracker,
-};
+use kube_lockfree::{Action, Cache, CacheEvent, ChangeFilter, ErrorKind, Health, Query, finalizer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -92,8 +90,8 @@ async fn one_bad_object_among_five_harms_only_itself() -> Result<()> {
     eventually("the good one is current", async || cache.get("one", "b").unwrap().spec.replicas == 2).await;
     eventually("both bad ones are listed", async || cache.undecodable().len() == 2).await;
     assert_eq!(cache.get("one", "a").unwrap().spec.replicas, 1);
-    let mut tracker = TestTracker::new(cache.controller()).await?;
-    let reads = tracker.reads(&cache.get("one", "b").unwrap());
+    let mut tracker = Tracker::start(cache.controller()).await;
+    let reads = tracker.reads("one/b").await;
     assert_eq!(reads.get(&cache, "one", "a").await.unwrap_err().kind(), ErrorKind::Undecodable);
     assert_eq!(reads.list(&cache, &Query::all()).await.unwrap_err().kind(), ErrorKind::Undecodable);
     assert_eq!(names(reads.list(&cache, &Query::all().skip_undecodable()).await?), ["b", "d", "e"]);
@@ -127,9 +125,9 @@ async fn a_new_default_is_a_change_and_a_crd_that_goes_fails_reads() -> Result<(
     assert_eq!(old.resource_version(), new.resource_version());
     assert_eq!(new.spec.colour.as_deref(), Some("red"));
 
+    let mut tracker = Tracker::start(cache.controller()).await;
+    let reads = tracker.reads("one/a").await;
     cluster.crds().delete(Widget::crd_name(), &DeleteParams::default()).await?;
-    let mut tracker = TestTracker::new(cache.controller()).await?;
-    let reads = tracker.reads(&new);
     let outcome = async || reads.get(&cache, "one", "a").await.map_err(|error| error.kind());
     eventually("reads fail", async || matches!(outcome().await, Err(ErrorKind::NotFound))).await;
     cluster.install_widgets(json!({ "type": "string" })).await?;

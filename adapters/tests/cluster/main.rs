@@ -19,6 +19,8 @@ mod standby;
 mod storeless;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../support/tracker.rs"]
+mod tracker;
 mod triggers;
 
 use anyhow::Result;
@@ -33,6 +35,7 @@ use kube_lockfree::{Cache, Watchable};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, time::Duration};
 use testbed::{ControlPlane, Process, built_example, eventually};
+use tracker::Tracker;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -1,6 +1,6 @@
 //! A set of caches, the namespaces that one follows, and what its controllers can tell of themselves.
 
-use crate::{Cluster, apply, support::*, until_holds};
+use crate::{Cluster, Tracker, apply, support::*, until_holds};
 use anyhow::Result;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
@@ -10,7 +10,7 @@ use kube::{
     core::{ApiResource, DynamicObject, Expression},
     runtime::watcher::Config,
 };
-use kube_lockfree::{Cache, Caches, ErrorKind, Health, Query, testing::TestTracker};
+use kube_lockfree::{Cache, Caches, ErrorKind, Health, Query};
 use serde_json::json;
 use std::sync::{Arc, Mutex};
 use testbed::eventually;
@@ -98,7 +98,7 @@ async fn five_controllers_make_one_watch_and_each_says_why_it_ran_and_what_it_re
 async fn a_cache_follows_namespaces_as_they_come_are_relabelled_and_go() -> Result<()> {
     let cluster = Cluster::start("").await?;
     cluster.label_namespace("one", "yes").await?;
-    let owner = cluster.put("one/a").await?;
+    cluster.put("one/a").await?;
     cluster.put("two/b").await?;
     let before = cluster.watches_of("configmaps").await?;
     let tenants = Expression::Equal("tenant".into(), "yes".into());
@@ -106,8 +106,8 @@ async fn a_cache_follows_namespaces_as_they_come_are_relabelled_and_go() -> Resu
         Cache::builder().watch_namespaces(cluster.client.clone(), tenants, Config::default()).build();
     cache.ready().await?;
     assert_eq!(names(cache.snapshot()), ["a"]);
-    let mut tracker = TestTracker::new(cache.controller()).await?;
-    let unwatched = tracker.reads(&owner).get(&cache, "two", "b").await.unwrap_err();
+    let mut tracker = Tracker::start(cache.controller()).await;
+    let unwatched = tracker.reads("one/a").await.get(&cache, "two", "b").await.unwrap_err();
     assert_eq!(unwatched.kind(), ErrorKind::Unwatched);
 
     cluster.label_namespace("two", "yes").await?;

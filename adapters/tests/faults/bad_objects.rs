@@ -4,7 +4,6 @@ use crate::{support::drain, *};
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::{ApiResource, DeserializeGuard, Expression, PartialObjectMeta};
 use kube_lockfree::{Action, ChangeFilter, DynamicWatches, Index};
-use testbed::fake::{Answer, Verb};
 
 fn with_bad_metadata(field: &str, value: Value) -> Value {
     json!({ "metadata": { field: value } })
@@ -48,7 +47,7 @@ async fn the_others_are_served_wherever_the_trouble_lies_and_whenever_it_comes()
         assert_eq!((cache.undecodable().len(), stats.undecodable, stats.relists), (2, 2, 0));
 
         server.put("ns/early", good("mended"));
-        server.delete(&["ns/late"]);
+        server.remove(&["ns/late"]);
         pass(1).await;
         assert_eq!(names(cache.snapshot()), ["a", "early"]);
         assert_eq!(cache.health(), Health::Healthy);
@@ -78,7 +77,7 @@ async fn a_tracked_get_fails_and_runs_again_when_the_object_is_mended_or_deleted
         (None, "none"),
     ];
     for (state, outcome) in steps {
-        state.map_or_else(|| server.delete(&["ns/a"]), |state| drop(server.put("ns/a", state)));
+        state.map_or_else(|| server.remove(&["ns/a"]), |state| drop(server.put("ns/a", state)));
         assert_eq!(readers.after(1).await, [format!("x {outcome}")]);
     }
 }
@@ -129,7 +128,7 @@ async fn an_object_that_turns_bad_keeps_its_last_good_state_and_is_not_deleted()
     assert_eq!(drain(&mut events), NOTHING);
     server.put("ns/a", good("mended"));
     pass(1).await;
-    assert_eq!(drain(&mut events), ["Updated(ns/a@2 -> ns/a@4)"]);
+    assert_eq!(drain(&mut events), ["Updated(ns/a@7 -> ns/a@9)"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -138,11 +137,11 @@ async fn a_bad_object_that_took_the_name_of_a_good_one_does_not_keep_that_alive(
     let mut events = cache.subscribe();
     drain(&mut events);
     server.each_watch(|watch| watch.hold(true));
-    server.delete(&["ns/a"]);
+    server.remove(&["ns/a"]);
     server.put("ns/a", bad());
     cache.relist();
     pass(1).await;
-    assert_eq!(drain(&mut events), ["Deleted(ns/a@2)", "Undecodable"]);
+    assert_eq!(drain(&mut events), ["Deleted(ns/a@7)", "Undecodable"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -183,12 +182,12 @@ async fn a_storeless_watch_reports_a_bad_object_as_an_error_and_its_news_once_it
     spoil("ns/a");
     server.put("ns/a", good("second"));
     server.put("ns/mended", good(""));
-    server.delete(&["ns/deleted"]);
+    server.remove(&["ns/deleted"]);
     assert_eq!(news().await, ["Undecodable", "Changed(ns/a)", "Added(ns/mended)", "Vanished(ns/deleted)"]);
     assert_eq!((watches.stats().undecodable, watches.stats().relists), (2, 0));
 
     server.each_watch(|watch| watch.fail(410));
-    server.delete(&["ns/vanished"]);
+    server.remove(&["ns/vanished"]);
     assert_eq!(news().await, ["Expired", "Vanished(ns/vanished)"]);
     assert_eq!(watches.undecodable()[0].object(), Some(("ns", "kept")));
     watches.remove(watch);
@@ -210,8 +209,11 @@ async fn a_guard_still_gets_the_bad_object() {
 #[tokio::test(start_paused = true)]
 async fn no_secrets_data_reaches_any_log_from_a_bad_object_or_a_broken_answer() {
     const ENCODED: &str = "aHVudGVyMg==";
-    let (log, server) = (Log::start(), FakeServer::default());
-    let secret = |data: &str| json!({ "metadata": { "annotations": { "copy": ENCODED } }, "data": { "password": data } });
+    let (log, server) = (Log::start(), Cluster::new());
+    let secret = |data: &str| {
+        let metadata = json!({ "annotations": { "copy": ENCODED } });
+        json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": { "password": data } })
+    };
     server.put("ns/good", secret(ENCODED));
     server.put("ns/listed", secret("hunter2!"));
     let cache: Cache<Secret> = Cache::watch(Api::all(server.client()), Config::default());
@@ -248,10 +250,10 @@ async fn a_relist_that_brings_another_field_at_the_same_version_is_a_change_and_
     pass(1).await;
     let mut events = cache.filtered(ChangeFilter::labels()).subscribe();
     drain(&mut events);
-    server.alter("ns/defaulted", |map| map["immutable"] = false.into());
+    server.alter::<ConfigMap>("ns", "defaulted", |map| map["immutable"] = false.into());
     cache.relist();
     pass(1).await;
-    assert_eq!(server.requests(Verb::List).len(), 2);
-    assert_eq!(drain(&mut events), ["Updated(ns/defaulted@2 -> ns/defaulted@2)"]);
+    assert_eq!(server.requests_to(Purpose::List).len(), 2);
+    assert_eq!(drain(&mut events), ["Updated(ns/defaulted@7 -> ns/defaulted@7)"]);
     assert_eq!(cache.get("ns", "defaulted").unwrap().immutable, Some(false));
 }

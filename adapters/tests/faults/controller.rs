@@ -6,9 +6,11 @@ use futures::{
     channel::{mpsc, oneshot},
     future::pending,
 };
+use k8s_openapi::api::core::v1::Node;
 use kube::runtime::reflector::ObjectRef;
 use kube_lockfree::{
-    Action, Caches, ControllerBuilder, ControllerHandle, Error, OnDemandCache, ReconcileError, source,
+    Action, Caches, ControllerBuilder, ControllerHandle, Error, OnDemandCache, ReconcileError, Watchable,
+    source,
 };
 use std::{
     panic::resume_unwind,
@@ -36,12 +38,12 @@ pub struct Recorded {
 }
 
 impl Recorded {
-    pub fn start<Fut: Future<Output = Outcome> + Send + 'static>(
-        builder: ControllerBuilder<ConfigMap>,
-        reconcile: impl Fn(Arc<ConfigMap>, Reads) -> Fut + Send + Sync + 'static,
+    pub fn start<K: Watchable, Fut: Future<Output = Outcome> + Send + 'static>(
+        builder: ControllerBuilder<K>,
+        reconcile: impl Fn(Arc<K>, Reads) -> Fut + Send + Sync + 'static,
     ) -> Self {
         let (begun, handle): (Arc<Mutex<Vec<Begun>>>, ControllerHandle) = (Arc::default(), builder.handle());
-        let note = move |map: Arc<ConfigMap>, reads: Reads, begun: Arc<Mutex<Vec<Begun>>>| {
+        let note = move |map: Arc<K>, reads: Reads, begun: Arc<Mutex<Vec<Begun>>>| {
             let (name, causes) = (map.name_any(), reads.causes().to_string());
             begun.lock().unwrap().push(Begun { name, causes, at: Instant::now() });
             reconcile(map, reads)
@@ -108,7 +110,7 @@ fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-async fn numbered(count: usize) -> (FakeServer, Cache<ConfigMap>) {
+async fn numbered(count: usize) -> (Cluster, Cache<ConfigMap>) {
     let paths = Vec::from_iter((0..count).map(|number| format!("ns/{number}")));
     cached(&Vec::from_iter(paths.iter().map(String::as_str))).await
 }
@@ -118,7 +120,7 @@ fn value_of(map: &ConfigMap) -> &str {
 }
 
 /// A set whose ConfigMaps are those of a new server with these objects.
-async fn set_of(paths: &[&str]) -> (FakeServer, Caches) {
+async fn set_of(paths: &[&str]) -> (Cluster, Caches) {
     let server = server_with(paths);
     let caches = Caches::new(server.client());
     caches.get::<ConfigMap>().ready().await.unwrap();
@@ -209,7 +211,7 @@ async fn a_panic_is_its_objects_failure_and_shows_in_the_sets_health() {
     assert_eq!(caches.health(), Health::Healthy);
     server.put("ns/bad", good("panic"));
     pass(1).await;
-    server.delete(&["ns/bad"]);
+    server.remove(&["ns/bad"]);
     pass(1).await;
     assert_eq!(caches.health(), Health::Healthy);
 }
@@ -346,14 +348,18 @@ async fn a_debounce_merges_a_burst_but_cannot_put_a_run_off_for_ever() {
 pub fn owned_by(owner: &str) -> Value {
     let mut child = good("");
     child["metadata"]["ownerReferences"] =
-        json!([{ "apiVersion": "v1", "kind": "ConfigMap", "name": owner, "uid": "" }]);
+        json!([{ "apiVersion": "v1", "kind": "ConfigMap", "name": owner, "uid": "any" }]);
     child
 }
 
 #[tokio::test(start_paused = true)]
 async fn what_a_requeue_or_a_cluster_scoped_owner_no_longer_reads_is_let_go() {
     for is_requeued in [true, false] {
-        let ((_server, owners), (child_server, children)) = (cached(&["node"]).await, cached(&[]).await);
+        let (child_server, children) = cached(&[]).await;
+        child_server.put("node", json!({ "apiVersion": "v1", "kind": "Node" }));
+        let owners: Cache<Node> = Cache::watch(Api::all(child_server.client()), Config::default());
+        let mut child = owned_by("node");
+        child["metadata"]["ownerReferences"][0]["kind"] = json!("Node");
         let (input_server, _) = numbered(30).await;
         let secrets: OnDemandCache<ConfigMap> = OnDemandCache::builder()
             .grace(Duration::ZERO)
@@ -375,7 +381,7 @@ async fn what_a_requeue_or_a_cluster_scoped_owner_no_longer_reads_is_let_go() {
         for _ in 0..20 {
             pass(1).await;
             if !is_requeued {
-                child_server.put("ns/child", owned_by("node"));
+                child_server.put("ns/child", child.clone());
             }
         }
         assert_eq!(controller.after(5).await.len(), 21);
@@ -402,7 +408,7 @@ async fn an_object_that_is_made_again_during_a_run_waits_for_that_and_inherits_n
         }
     });
     pass(1).await;
-    server.delete(&["ns/a"]);
+    server.remove(&["ns/a"]);
     server.put("ns/a", good("second"));
     assert_eq!(
         (controller.after(600).await, at_once.most()),
@@ -423,7 +429,7 @@ async fn reads_that_outlive_their_reconcile_leave_nothing_once_its_object_is_gon
         async { DONE }
     });
     pass(1).await;
-    server.delete(&["ns/a"]);
+    server.remove(&["ns/a"]);
     pass(20).await;
     assert_eq!(controller.handle.edges(), 0);
 }

@@ -10,7 +10,6 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 use support::idle;
-use testbed::fake::{Answer, Verb};
 use tokio::{sync::mpsc, task::yield_now};
 
 /// More than a controller takes from its queue in one turn.
@@ -87,14 +86,14 @@ async fn idle_watches_share_one_cheap_rewind_check_which_finds_a_restore_for_all
     server.put("ns0/later", good(""));
     server.put("ns49/later", good(""));
     pass(600).await;
-    let checks = server.requests(Verb::Probe);
+    let checks = server.requests_to(Purpose::Probe);
     assert!((20..=24).contains(&checks.len()), "{} checks", checks.len());
     assert!(checks.iter().all(|check| check.parameter("fieldSelector").starts_with("metadata.name=")));
-    let periods = BTreeSet::from_iter(checks.windows(2).map(|pair| pair[1].at - pair[0].at));
+    let periods = BTreeSet::from_iter(checks.windows(2).map(|pair| pair[1].at() - pair[0].at()));
     assert!(periods.len() > 10, "no jitter: {periods:?}");
-    assert_eq!(server.requests(Verb::List).len(), 50);
+    assert_eq!(server.requests_to(Purpose::List).len(), 50);
 
-    server.restore(backup);
+    server.restore(&backup);
     within_seconds(40, "both are gone", || names(cache.snapshot()) == ["a", "a"]).await;
 }
 
@@ -169,10 +168,10 @@ async fn a_relist_and_a_second_watch_decode_only_what_has_changed() {
     assert_eq!(decoded().await, 0);
     server.put("ns/a", good("second"));
     assert_eq!(decoded().await, 1);
-    server.alter("ns/b", |object| object["data"]["value"] = "defaulted".into());
+    server.alter::<ConfigMap>("ns", "b", |object| object["data"]["value"] = "defaulted".into());
     cache.relist();
     assert_eq!(decoded().await, 1);
-    assert_eq!(server.requests(Verb::List).len(), 5);
+    assert_eq!(server.requests_to(Purpose::List).len(), 5);
 }
 
 /// The most that is handled between two turns of this task, until `is_done`.
@@ -205,7 +204,7 @@ async fn no_poll_handles_more_than_a_slice_of_a_large_list() {
 
         let old = Vec::from_iter(cache.snapshot().into_iter().map(|object| Arc::downgrade(&object)));
         server.each_watch(|watch| watch.hold(true));
-        server.delete(&paths);
+        server.remove(&paths);
         cache.relist();
         let of_the_relist = most_handled_in_one_turn(|| old.iter().all(|it| it.strong_count() == 0)).await;
         assert!(of_the_list < OBJECTS / 2, "{of_the_list} in a list");

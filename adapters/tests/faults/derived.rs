@@ -1,11 +1,11 @@
 //! Derived collections whose inputs are refused, or hold bad objects.
 
 use crate::*;
-use kube_lockfree::{Derived, Error, KeyRef, ObjectKey, testing::TestTracker};
+use kube_lockfree::{Derived, Error, KeyRef, ObjectKey};
 
 type Copies = Derived<ObjectKey, String>;
 
-fn of_two_namespaces(server: &FakeServer, name: &str) -> Cache<ConfigMap> {
+fn of_two_namespaces(server: &Cluster, name: &str) -> Cache<ConfigMap> {
     let watch =
         |builder: CacheBuilder<_>, namespace| builder.watch(within(server, namespace), Config::default());
     ["ns", "other"].into_iter().fold(Cache::builder().name(name), watch).build()
@@ -32,8 +32,7 @@ fn rows(copies: &Copies) -> Vec<String> {
 
 /// One owner's tracked reads of a collection.
 struct Reader {
-    tracker: TestTracker<ConfigMap>,
-    owner: Arc<ConfigMap>,
+    tracker: Tracker<ConfigMap>,
     reads: Reads,
     copies: Copies,
 }
@@ -41,9 +40,8 @@ struct Reader {
 impl Reader {
     async fn of(copies: &Copies) -> Self {
         let (_, owners) = cached(&["ns/owner"]).await;
-        let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
-        let owner = owners.get("ns", "owner").unwrap();
-        Self { reads: tracker.reads(&owner), tracker, owner, copies: copies.clone() }
+        let mut tracker = Tracker::start(owners.controller()).await;
+        Self { reads: tracker.reads("ns/owner").await, tracker, copies: copies.clone() }
     }
 
     async fn get(&self, namespace: &str, name: &str) -> String {
@@ -57,9 +55,9 @@ impl Reader {
     }
 
     /// The reads that follow belong to the next reconcile.
-    fn was_triggered(&mut self) -> bool {
-        let triggered = self.tracker.take_triggered().unwrap();
-        self.reads = self.tracker.reads(&self.owner);
+    async fn was_triggered(&mut self) -> bool {
+        let triggered = self.tracker.take_triggered().await;
+        self.reads = self.tracker.reads("ns/owner").await;
         !triggered.is_empty()
     }
 }
@@ -76,7 +74,7 @@ async fn a_refused_namespace_of_the_source_or_an_input_keeps_its_rows_and_says_s
 
         let refusing = if refuses_the_source { &of_source } else { &of_input };
         refuse(refusing, "other", 403);
-        refusing.delete(&["other/b"]);
+        refusing.remove(&["other/b"]);
         of_input.put("ns/a", good("second"));
         pass(20).await;
         assert_eq!(rows(&copies), ["ns/a second", "other/b first"]);
@@ -85,14 +83,14 @@ async fn a_refused_namespace_of_the_source_or_an_input_keeps_its_rows_and_says_s
         assert_eq!(error_kinds(&copies.health()), [ErrorKind::Forbidden; 2]);
         assert_eq!(Vec::from_iter(copies.failures().iter().map(Error::object)), [Some(("other", "b"))]);
         assert!(support::drain(&mut events).contains(&"Forbidden".into()));
-        assert!(reader.was_triggered());
+        assert!(reader.was_triggered().await);
         assert_eq!([reader.get("ns", "a").await, reader.get("other", "b").await], ["second", "Forbidden"]);
         assert_eq!(reader.count().await, Err(ErrorKind::Forbidden));
 
         refusing.mend();
         pass(20).await;
         assert_eq!((rows(&copies), copies.health()), (vec!["ns/a second".into()], Health::Healthy));
-        assert!(reader.was_triggered());
+        assert!(reader.was_triggered().await);
         assert_eq!(reader.get("other", "b").await, "none");
     }
 }
@@ -115,7 +113,7 @@ async fn a_source_or_an_input_that_is_refused_as_a_whole_never_passes_for_empty(
         refusing.mend();
         count.ready().await.unwrap();
         assert_eq!(count.value(), Some(1.into()));
-        assert!(reader.was_triggered());
+        assert!(reader.was_triggered().await);
         assert_eq!(reader.count().await, Ok(1));
 
         refusing.answer(|_| Answer::Status(403));
@@ -123,7 +121,7 @@ async fn a_source_or_an_input_that_is_refused_as_a_whole_never_passes_for_empty(
         pass(40).await;
         assert_eq!((rows(&copies), count.value()), (vec!["ns/a first".into()], Some(1.into())));
         assert!(matches!(count.health(), Health::Stale(_)));
-        assert!(reader.was_triggered());
+        assert!(reader.was_triggered().await);
         let of_no_source_row = if refuses_the_source { "Forbidden" } else { "none" };
         assert_eq!(
             [reader.get("ns", "a").await, reader.get("ns", "new").await],
@@ -132,7 +130,7 @@ async fn a_source_or_an_input_that_is_refused_as_a_whole_never_passes_for_empty(
 
         refusing.mend();
         pass(20).await;
-        assert!(reader.was_triggered());
+        assert!(reader.was_triggered().await);
         assert_eq!([reader.get("ns", "a").await, reader.get("ns", "new").await], ["first", "none"]);
         assert_eq!(count.health(), Health::Healthy);
     }
@@ -168,15 +166,15 @@ async fn an_object_that_does_not_deserialize_spoils_only_its_own_row_and_is_neve
     server.put("ns/a", bad());
     server.put("ns/b", good("second"));
     pass(1).await;
-    assert!(reader.was_triggered());
+    assert!(reader.was_triggered().await);
     assert_eq!(rows(&values), ["ns/a first", "ns/b second"]);
     assert_eq!([reader.get("ns", "a").await, reader.get("ns", "b").await], ["Undecodable", "second"]);
     assert_eq!(log.lines_with("a derived row has failed").len(), 2);
     assert_eq!(log.lines_with("hunter2"), NOTHING);
 
     server.put("ns/a", good("first"));
-    server.delete(&["ns/never"]);
+    server.remove(&["ns/never"]);
     pass(1).await;
-    assert!(reader.was_triggered());
+    assert!(reader.was_triggered().await);
     assert_eq!(values.health(), Health::Healthy);
 }

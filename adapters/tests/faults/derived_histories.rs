@@ -29,10 +29,10 @@ fn replay(events: &mut BoxSource<DerivedEvent<ObjectKey, u32>, Error>, replica: 
     }
 }
 
-fn disturb(random: &mut Rng, server: &FakeServer, stored: &mut Rows, cache: &Cache<ConfigMap>) {
+fn disturb(random: &mut Rng, server: &Cluster, stored: &mut Rows, cache: &Cache<ConfigMap>) {
     let key = key(random.u32(..));
     match random.u8(..24) {
-        0..3 if stored.remove(&key).is_some() => server.delete(&[&key.to_string()]),
+        0..3 if stored.remove(&key).is_some() => server.remove(&[&key.to_string()]),
         3 => cache.relist(),
         4 => {
             server.each_watch(Connection::reset);
@@ -54,7 +54,7 @@ fn disturb(random: &mut Rng, server: &FakeServer, stored: &mut Rows, cache: &Cac
     }
 }
 
-fn store(server: &FakeServer, key: &ObjectKey, value: u32) {
+fn store(server: &Cluster, key: &ObjectKey, value: u32) {
     server.put(&key.to_string(), labelled(good(&value.to_string()), "parity", &(value % 2).to_string()));
 }
 
@@ -62,7 +62,7 @@ fn store(server: &FakeServer, key: &ObjectKey, value: u32) {
 async fn history(seed: u64) -> [usize; 2] {
     let mut random = Rng::with_seed(seed);
     let (servers, mut stored, offset) =
-        (<[FakeServer; 2]>::default(), <[Rows; 2]>::default(), Arc::new(Table::new()));
+        (<[Cluster; 2]>::default(), <[Rows; 2]>::default(), Arc::new(Table::new()));
     let caches = servers.each_ref().map(|server| {
         let builder = Cache::builder().lag_limit(random.choice([2, 1000]).unwrap());
         let watch =
@@ -104,8 +104,11 @@ async fn history(seed: u64) -> [usize; 2] {
         for (server, stored) in servers.iter().zip(&stored) {
             server.mend();
             // Only those, as writing the others again could cover up an update that was lost.
-            let is_bad =
-                |key: &ObjectKey| server.get(&key.to_string()).is_some_and(|it| it["data"].is_null());
+            let is_bad = |key: &ObjectKey| {
+                server
+                    .get::<Raw>(key.as_key_ref().namespace, key.as_key_ref().name)
+                    .is_some_and(|it| it.data.is_none())
+            };
             stored.iter().filter(|(key, _)| is_bad(key)).for_each(|(key, value)| store(server, key, *value));
         }
         pass(120).await;
@@ -140,4 +143,12 @@ fn at_rest_each_collection_and_its_subscriber_equal_a_computation_from_scratch()
         (0..seeds as u64).map(run).fold([0; 2], |sums, seen| [sums[0] + seen[0], sums[1] + seen[1]]);
     assert!(rows > 50 * seeds, "only {rows} rows were compared");
     assert!(failures > 50 * seeds, "only {failures} failures were seen");
+}
+
+/// A ConfigMap that deserializes however bad it is.
+#[derive(kube::Resource, serde::Deserialize)]
+#[resource(inherit = ConfigMap)]
+struct Raw {
+    metadata: kube::core::ObjectMeta,
+    data: Option<Value>,
 }

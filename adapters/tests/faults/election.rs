@@ -4,8 +4,8 @@ use crate::{
     skew::{Steps, ahead_by},
     *,
 };
+use k8s_openapi::api::coordination::v1::Lease;
 use kube_lockfree::{Action, Caches, Election, Error};
-use testbed::fake::Verb;
 use tokio_util::task::AbortOnDropHandle;
 
 const LEASE: &str = "default/lease";
@@ -17,7 +17,7 @@ struct Replica {
 }
 
 impl Replica {
-    fn start(name: &'static str, skew: i64, leases: &FakeServer, steps: &Steps) -> Self {
+    fn start(name: &'static str, skew: i64, leases: &Cluster, steps: &Steps) -> Self {
         let election =
             Election::start(Api::default_namespaced(ahead_by(skew, leases.client())), "lease", name);
         let (caches, steps) = (Caches::new(server_with(&["ns/a"]).client()), Arc::new(steps.clone()));
@@ -29,8 +29,8 @@ impl Replica {
     }
 }
 
-async fn leader_and_standby() -> (FakeServer, Steps, [Replica; 2]) {
-    let (leases, steps) = (FakeServer::default(), Steps::default());
+async fn leader_and_standby() -> (Cluster, Steps, [Replica; 2]) {
+    let (leases, steps) = (Cluster::new(), Steps::default());
     let first = Replica::start("first", -30, &leases, &steps);
     pass(14).await;
     assert_eq!(steps.turns(), NOTHING, "the Lease may have been deleted under a leader");
@@ -52,7 +52,7 @@ async fn a_deleted_lease_is_made_again_and_never_gives_two_leaders() {
     let (leases, steps, replicas) = leader_and_standby().await;
     let leaders = || replicas.iter().filter(|replica| replica.election.is_leader()).count();
     for pause in 0..40 {
-        leases.delete(&[LEASE]);
+        leases.expire::<Lease>(LEASE.split_once('/'));
         throughout(pause % 5, "at most one leads", || leaders() <= 1).await;
         if pause % 4 == 0 {
             throughout(25, "at most one leads", || leaders() <= 1).await;
@@ -90,11 +90,11 @@ async fn a_leader_that_resigns_is_followed_within_seconds() {
 #[tokio::test(start_paused = true)]
 async fn a_release_that_comes_late_does_not_erase_the_next_holder() {
     let (leases, _steps, [first, _second]) = leader_and_standby().await;
-    leases.answer_each(Verb::Write, Answer::Serve.after(2));
+    leases.answer_each(Purpose::Write, Answer::Serve.after(Duration::from_secs(2)));
     let take_over = async {
         pass(1).await;
-        leases.put(LEASE, json!({ "spec": { "holderIdentity": "third" } }));
+        leases.put(LEASE, json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": { "holderIdentity": "third" } }));
     };
     tokio::join!(first.election.resign(), take_over);
-    assert_eq!(leases.get(LEASE).unwrap()["spec"]["holderIdentity"], "third");
+    assert_eq!(json!(leases.list::<Lease>())[0]["spec"]["holderIdentity"], "third");
 }

@@ -1,7 +1,6 @@
 //! Health rests on evidence, and raises no false alarm.
 
 use crate::*;
-use testbed::fake::{Answer, Connection, Verb};
 
 #[tokio::test(start_paused = true)]
 async fn an_idle_watch_without_bookmarks_stays_healthy_and_is_never_relisted() {
@@ -13,11 +12,11 @@ async fn an_idle_watch_without_bookmarks_stays_healthy_and_is_never_relisted() {
                 .watch(within(&server, "ns"), config)
                 .build();
             pass(2).await;
-            server.delete(&["ns/gone"]);
+            server.remove(&["ns/gone"]);
             throughout(400, "healthy", || is_healthy(&cache)).await;
             let stats = cache.stats();
             assert_eq!((stats.relists, stats.errors, stats.stale_since), (0, 0, None));
-            assert_eq!(server.requests(Verb::Probe).is_empty(), rewind_check.is_none());
+            assert_eq!(server.requests_to(Purpose::Probe).is_empty(), rewind_check.is_none());
         }
     }
 }
@@ -46,7 +45,7 @@ async fn without_rewind_checks_a_frozen_server_is_noticed_within_150_seconds() {
     server.answer(|_| Answer::Hang);
     server.each_watch(Connection::go_silent);
     within_seconds(149, "not healthy", || !is_healthy(&cache)).await;
-    assert_eq!([Verb::List, Verb::Probe].map(|verb| server.requests(verb).len()), [1, 0]);
+    assert_eq!([Purpose::List, Purpose::Probe].map(|verb| server.requests_to(verb).len()), [1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,7 +75,7 @@ async fn a_watch_that_reopens_only_to_be_told_410_was_not_current_meanwhile() {
     let (server, cache) = cached(&[]).await;
     server.each_watch(Connection::go_silent);
     server.compact();
-    server.answer_each(Verb::List, Answer::Hang);
+    server.answer_each(Purpose::List, Answer::Hang);
     pass(130).await;
     assert!(cache.stats().stale_since.unwrap().elapsed().unwrap() > Duration::from_secs(100));
 }
@@ -85,7 +84,7 @@ async fn a_watch_that_reopens_only_to_be_told_410_was_not_current_meanwhile() {
 async fn watches_that_kube_retries_out_of_sight_are_never_healthy() {
     for (code, relist_period) in [(429, 3600), (503, 3600), (504, 3600), (429, 3)] {
         let server = server_with(&["ns/a"]);
-        server.answer_each(Verb::Watch, Answer::Status(code));
+        server.answer_each(Purpose::Watch, Answer::Status(code));
         let cache = everywhere(&server).relist_every(Duration::from_secs(relist_period)).build();
         pass(11).await;
         throughout(600, "stale", || matches!(cache.health(), Health::Stale(_))).await;
@@ -96,7 +95,7 @@ async fn watches_that_kube_retries_out_of_sight_are_never_healthy() {
 async fn a_watch_that_is_slowly_refused_fails_until_one_opens_though_lists_work() {
     for (code, kind) in [(403, ErrorKind::Forbidden), (404, ErrorKind::NotFound)] {
         let server = server_with(&["ns/a"]);
-        server.answer_each(Verb::Watch, Answer::Status(code).after(5));
+        server.answer_each(Purpose::Watch, Answer::Status(code).after(Duration::from_secs(5)));
         let cache = everywhere(&server).build();
         pass(6).await;
         throughout(300, "refused", || error_kinds(&cache.health()) == [kind]).await;
@@ -113,12 +112,14 @@ async fn a_server_that_ends_each_watch_at_once_is_asked_seldom_and_named() {
     let endings = [("", "at once"), (bookmark, "at once"), (gone, "too old"), ("<html>", "not deserialize")];
     for (body, reason) in endings {
         let server = server_with(&["ns/a"]);
-        server.answer_each(Verb::Watch, Answer::Text(format!("{body}\n")));
+        server.answer_each(Purpose::Watch, Answer::Text(format!("{body}\n")));
         let cache = everywhere(&server).build();
         pass(2).await;
         throughout(58, reason, || cache.health().to_string().contains(reason)).await;
-        let requests: usize =
-            [Verb::List, Verb::Watch, Verb::Probe].map(|verb| server.requests(verb).len()).iter().sum();
+        let requests: usize = [Purpose::List, Purpose::Watch, Purpose::Probe]
+            .map(|verb| server.requests_to(verb).len())
+            .iter()
+            .sum();
         assert!(requests <= 30, "{requests} requests for {body:?}");
     }
 }
@@ -130,12 +131,12 @@ async fn watches_that_end_soon_after_they_open_are_spaced_out() {
         for _ in 0..600 {
             sleep(Duration::from_millis(100)).await;
             server.each_watch(|watch| {
-                if watch.request.at.elapsed() > Duration::from_millis(550) {
+                if watch.request().at().elapsed() > Duration::from_millis(550) {
                     end(watch);
                 }
             });
         }
-        assert!(server.requests(Verb::Watch).len() + server.requests(Verb::Probe).len() <= 60);
+        assert!(server.requests_to(Purpose::Watch).len() + server.requests_to(Purpose::Probe).len() <= 60);
     }
 }
 
@@ -146,18 +147,18 @@ async fn a_proxy_that_cuts_idle_connections_raises_no_alarm() {
         server.each_watch(Connection::reset);
         throughout(60, "healthy", || is_healthy(&cache)).await;
     }
-    assert_eq!(server.requests(Verb::Watch).len(), 6);
+    assert_eq!(server.requests_to(Purpose::Watch).len(), 6);
 }
 
 #[tokio::test(start_paused = true)]
 async fn every_request_keeps_the_watchs_selectors() {
-    let server = FakeServer::default();
+    let server = Cluster::new();
     server.answer(|request| {
-        let is_allowed = request.parameter("fieldSelector").split(',').any(|it| it == "spec.nodeName=n1")
+        let is_allowed = request.parameter("fieldSelector").split(',').any(|it| it == "metadata.name!=other")
             && request.parameter("labelSelector") == "mine";
         if is_allowed { Answer::Serve } else { Answer::Status(403) }
     });
-    let config = Config::default().fields("spec.nodeName=n1").labels("mine");
+    let config = Config::default().fields("metadata.name!=other").labels("mine");
     let cache: Cache<ConfigMap> = Cache::watch(Api::all(server.client()), config);
     pass(2).await;
     server.each_watch(|watch| watch.fail(500));
@@ -166,10 +167,10 @@ async fn every_request_keeps_the_watchs_selectors() {
 
     let outside = serde_json::from_value(server.put("ns/outside", good(""))).unwrap();
     cache.wait_for_write(&outside, Duration::from_secs(5)).await.unwrap();
-    let probes = server.requests(Verb::Probe);
+    let probes = server.requests_to(Purpose::Probe);
     assert_eq!(probes.len(), 3);
     for probe in probes {
-        assert!(probe.parameter("fieldSelector").contains("spec.nodeName=n1"));
+        assert!(probe.parameter("fieldSelector").contains("metadata.name!=other"));
         assert_eq!(probe.parameter("labelSelector"), "mine");
     }
 }
@@ -181,8 +182,8 @@ async fn a_restore_shows_in_health_until_the_relist_and_changes_only_what_differ
     server.put("ns/a", good("lost"));
     pass(1).await;
     let same = cache.get("ns", "same").unwrap();
-    server.answer_each(Verb::List, Answer::Serve.after(5));
-    server.restore(backup);
+    server.answer_each(Purpose::List, Answer::Serve.after(Duration::from_secs(5)));
+    server.restore(&backup);
     pass(3).await;
     assert_eq!(error_kinds(&cache.health()), [ErrorKind::Expired]);
     pass(6).await;

@@ -1,9 +1,8 @@
 //! Lists that hang, crawl, or never end.
 
 use crate::*;
-use testbed::fake::{Answer, Connection, Verb};
 
-fn streaming(server: &FakeServer) -> Cache<ConfigMap> {
+fn streaming(server: &Cluster) -> Cache<ConfigMap> {
     Cache::watch(Api::all(server.client()), Config::default().streaming_lists())
 }
 
@@ -11,12 +10,12 @@ fn streaming(server: &FakeServer) -> Cache<ConfigMap> {
 async fn a_relist_that_hangs_is_reported_and_asked_for_again() {
     for hang in [Answer::Hang, Answer::Stall(r#"{"items":["#.into())] {
         let (server, cache) = cached(&["ns/a"]).await;
-        server.answer_each(Verb::List, hang);
+        server.answer_each(Purpose::List, hang);
         server.each_watch(|watch| watch.fail(410));
         server.put("ns/a", good("second"));
         pass(74).await;
         assert!(cache.health().to_string().contains("silent for 65s"), "{}", cache.health());
-        assert_eq!(server.requests(Verb::List).len(), 3);
+        assert_eq!(server.requests_to(Purpose::List).len(), 3);
         server.mend();
         within_seconds(70, "current", || is_healthy(&cache) && value(&cache, "a").unwrap() == "second").await;
     }
@@ -25,20 +24,20 @@ async fn a_relist_that_hangs_is_reported_and_asked_for_again() {
 #[tokio::test(start_paused = true)]
 async fn a_relist_that_was_asked_for_and_hangs_is_reported_too() {
     let (server, cache) = cached(&["ns/a"]).await;
-    server.answer_each(Verb::List, Answer::Hang);
+    server.answer_each(Purpose::List, Answer::Hang);
     cache.relist();
     within_seconds(60, "not healthy", || !is_healthy(&cache)).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_list_that_makes_progress_is_left_alone_and_waited_for() {
-    for slow in [Answer::Serve.after(45), Answer::Trickle(Duration::from_secs(20))] {
+    for slow in [Answer::Serve.after(Duration::from_secs(45)), Answer::Trickle(Duration::from_secs(20))] {
         let server = server_with(&["ns/a", "ns/b", "ns/c"]);
-        server.answer_each(Verb::List, slow);
+        server.answer_each(Purpose::List, slow);
         let cache = Cache::watch(Api::all(server.client()), Config::default().page_size(1));
         let readers = Readers::start(&cache, &[("reader", Read::Get("ns", "c"))]).await;
         assert_eq!(readers.after(601).await, ["reader first"]);
-        assert_eq!(server.requests(Verb::List).len(), 3);
+        assert_eq!(server.requests_to(Purpose::List).len(), 3);
         assert_eq!(cache.stats().errors, 0);
     }
 }
@@ -46,19 +45,19 @@ async fn a_slow_list_that_makes_progress_is_left_alone_and_waited_for() {
 #[tokio::test(start_paused = true)]
 async fn a_slow_streaming_list_that_makes_progress_is_left_alone() {
     let server = server_with(&[]);
-    server.answer_each(Verb::Watch, Answer::EndlessList);
+    server.answer_each(Purpose::Watch, Answer::EndlessList);
     let _cache = streaming(&server);
     for number in 0..6 {
         pass(40).await;
         server.put(&format!("ns/{number}"), good(""));
     }
-    assert_eq!([Verb::Watch, Verb::List].map(|verb| server.requests(verb).len()), [1, 0]);
+    assert_eq!([Purpose::Watch, Purpose::List].map(|verb| server.requests_to(verb).len()), [1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_streaming_list_that_never_ends_falls_back_to_a_paged_one() {
     let bookmark = json!({ "apiVersion": "v1", "kind": "B", "metadata": { "resourceVersion": "2" } });
-    let meanwhile: [&dyn Fn(&FakeServer); 4] = [
+    let meanwhile: [&dyn Fn(&Cluster); 4] = [
         &|_| (),
         &|server| server.each_watch(|watch| watch.send("BOOKMARK", &bookmark)),
         &|server| drop(server.put("ns/a", good("busy"))),
@@ -66,7 +65,7 @@ async fn a_streaming_list_that_never_ends_falls_back_to_a_paged_one() {
     ];
     for act in meanwhile {
         let server = server_with(&["ns/a"]);
-        server.answer_each(Verb::Watch, Answer::EndlessList);
+        server.answer_each(Purpose::Watch, Answer::EndlessList);
         let cache = streaming(&server);
         within_seconds(60, "ready", || {
             act(&server);
@@ -74,7 +73,7 @@ async fn a_streaming_list_that_never_ends_falls_back_to_a_paged_one() {
         })
         .await;
         assert_eq!(names(cache.snapshot()), ["a"]);
-        assert_eq!(server.requests(Verb::List).len(), 1);
+        assert_eq!(server.requests_to(Purpose::List).len(), 1);
     }
 }
 
@@ -92,7 +91,9 @@ async fn rights_to_watch_alone_serve_a_streaming_list_after_an_outage() {
     server.answer(|_| Answer::Unreachable);
     let cache = streaming(&server);
     pass(10).await;
-    server.answer(|request| if request.verb == Verb::Watch { Answer::Serve } else { Answer::Status(403) });
+    server.answer(
+        |request| if Purpose::of(request) == Purpose::Watch { Answer::Serve } else { Answer::Status(403) },
+    );
     within_seconds(40, "healthy", || is_healthy(&cache)).await;
 }
 

@@ -1,4 +1,4 @@
-//! Faults that a real server cannot be made to show, from a fake one on paused time.
+//! Faults that a real server cannot be made to show, from the in-memory one on paused time.
 
 mod bad_objects;
 mod caches;
@@ -31,6 +31,8 @@ mod stripping;
 #[path = "../support/mod.rs"]
 mod support;
 mod tenants;
+#[path = "../support/tracker.rs"]
+mod tracker;
 mod views;
 mod wiring;
 
@@ -38,6 +40,7 @@ use futures::FutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt, runtime::watcher::Config};
 use kube_lockfree::{Cache, CacheBuilder, ErrorKind, Health, Query, Reads, source::BoxSource};
+use kube_lockfree_testing::{Answer, Cluster, Connection, Request};
 use serde_json::{Value, json};
 use std::{
     cell::RefCell,
@@ -47,8 +50,9 @@ use std::{
     time::Duration,
 };
 use support::{Running, names};
-use testbed::fake::{Answer, Connection, FakeServer};
+use testbed::{Purpose, Shorthand};
 use tokio::time::{Instant, sleep};
+use tracker::Tracker;
 
 const NOTHING: [&str; 0] = [];
 
@@ -65,29 +69,29 @@ fn labelled(mut object: Value, key: &str, value: &str) -> Value {
     object
 }
 
-fn server_with(paths: &[&str]) -> FakeServer {
-    let server = FakeServer::default();
+fn server_with(paths: &[&str]) -> Cluster {
+    let server = Cluster::new();
     paths.iter().for_each(|path| drop(server.put(path, good("first"))));
     server
 }
 
-fn everywhere(server: &FakeServer) -> CacheBuilder<ConfigMap> {
+fn everywhere(server: &Cluster) -> CacheBuilder<ConfigMap> {
     Cache::builder().watch(Api::all(server.client()), Config::default())
 }
 
-fn within(server: &FakeServer, namespace: &str) -> Api<ConfigMap> {
+fn within(server: &Cluster, namespace: &str) -> Api<ConfigMap> {
     Api::namespaced(server.client(), namespace)
 }
 
 /// A server with these objects, and a cache of it whose watch has been open for a while.
-async fn cached(paths: &[&str]) -> (FakeServer, Cache<ConfigMap>) {
+async fn cached(paths: &[&str]) -> (Cluster, Cache<ConfigMap>) {
     let server = server_with(paths);
     let cache = everywhere(&server).build();
     pass(2).await;
     (server, cache)
 }
 
-fn refuse(server: &FakeServer, namespace: &'static str, code: u16) {
+fn refuse(server: &Cluster, namespace: &'static str, code: u16) {
     server.answer(
         move |it| if it.namespace() == Some(namespace) { Answer::Status(code) } else { Answer::Serve },
     );
@@ -171,7 +175,7 @@ impl Read {
 
 impl Readers {
     async fn start(cache: &Cache<ConfigMap>, plans: &[(&str, Read)]) -> Self {
-        let server = FakeServer::default();
+        let server = Cluster::new();
         let plans = Vec::from_iter(
             plans
                 .iter()

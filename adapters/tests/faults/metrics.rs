@@ -4,7 +4,6 @@ use crate::{support::idle, *};
 use kube_lockfree::{Derived, Error, OnDemandCache, table::Table};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use std::collections::BTreeMap;
-use testbed::fake::{Answer, Connection};
 
 fn exported(recorder: &DebuggingRecorder) -> BTreeMap<String, f64> {
     let figures = recorder.snapshotter().snapshot().into_vec().into_iter().map(|(key, .., value)| {

@@ -1,20 +1,20 @@
 //! Following the namespaces that have a label.
 
 use crate::*;
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{Client, client::Body, core::Selector};
-use testbed::fake::{Answer, Connection, Verb};
 
 /// One server for the Namespaces, and one for the objects.
-struct Cluster {
-    namespaces: FakeServer,
-    objects: FakeServer,
+struct Servers {
+    namespaces: Cluster,
+    objects: Cluster,
 }
 
-impl Cluster {
+impl Servers {
     /// Each of `one`, `two` and `three` has an object of the same name.
     fn with_tenants(tenants: &[&str]) -> Self {
         let objects = server_with(&["one/one", "two/two", "three/three"]);
-        let cluster = Self { namespaces: FakeServer::default(), objects };
+        let cluster = Self { namespaces: Cluster::new(), objects };
         tenants.iter().for_each(|name| cluster.label(name, "yes"));
         cluster
     }
@@ -54,11 +54,11 @@ async fn readers(cache: &Cache<ConfigMap>) -> Readers {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_is_ready_or_read_before_the_namespaces_and_each_of_them_have_listed() {
-    let cluster = Cluster::with_tenants(&["one", "three"]);
-    cluster.namespaces.answer_each(Verb::List, Answer::Serve.after(5));
-    cluster
-        .objects
-        .answer(|request| Answer::Serve.after(if request.namespace() == Some("three") { 5 } else { 0 }));
+    let cluster = Servers::with_tenants(&["one", "three"]);
+    cluster.namespaces.answer_each(Purpose::List, Answer::Serve.after(Duration::from_secs(5)));
+    cluster.objects.answer(|request| {
+        Answer::Serve.after(Duration::from_secs(if request.namespace() == Some("three") { 5 } else { 0 }))
+    });
     let cache = cluster.follow();
     let readers = readers(&cache).await;
     throughout(4, "it is starting", || cache.health() == Health::Starting(vec![])).await;
@@ -72,7 +72,7 @@ async fn nothing_is_ready_or_read_before_the_namespaces_and_each_of_them_have_li
 
 #[tokio::test(start_paused = true)]
 async fn watches_come_and_go_with_the_label_also_across_a_disconnect() {
-    let cluster = Cluster::with_tenants(&[]);
+    let cluster = Servers::with_tenants(&[]);
     let cache = cluster.follow();
     let readers = readers(&cache).await;
     assert_eq!(readers.after(1).await, ["all []", "one Unwatched", "two Unwatched"]);
@@ -88,32 +88,34 @@ async fn watches_come_and_go_with_the_label_also_across_a_disconnect() {
     pass(1).await;
 
     cluster.namespaces.each_watch(Connection::reset);
-    cluster.namespaces.delete(&["one"]);
+    cluster.namespaces.expire::<Namespace>([("", "one")]);
     cluster.label("two", "yes");
     cluster.namespaces.compact();
     pass(10).await;
     assert_eq!(names(cache.snapshot()), ["three", "two"]);
-    assert_eq!(cluster.objects.with_watches(|watches| watches.len()), 2);
+    assert_eq!(cluster.objects.watches(), 2);
     assert_eq!(
-        cluster.objects.requests(Verb::List).iter().filter(|it| it.namespace() == Some("three")).count(),
+        cluster
+            .objects
+            .requests_to(Purpose::List)
+            .iter()
+            .filter(|it| it.namespace() == Some("three"))
+            .count(),
         1
     );
 
-    let lists = cluster.namespaces.requests(Verb::List).len();
+    let lists = cluster.namespaces.requests_to(Purpose::List).len();
     cache.relist();
     pass(1).await;
-    assert_eq!(cluster.namespaces.requests(Verb::List).len(), lists + 1);
+    assert_eq!(cluster.namespaces.requests_to(Purpose::List).len(), lists + 1);
     drop((cache, readers));
     pass(1).await;
-    assert_eq!(
-        [cluster.namespaces, cluster.objects].map(|it| it.with_watches(|watches| watches.len())),
-        [0, 0]
-    );
+    assert_eq!([cluster.namespaces, cluster.objects].map(|it| it.watches()), [0, 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_watch_of_namespaces_shows_in_health_and_fails_the_reads_that_need_it() {
-    let cluster = Cluster::with_tenants(&["one"]);
+    let cluster = Servers::with_tenants(&["one"]);
     cluster.namespaces.answer(|_| Answer::Status(403));
     let cache = cluster.follow();
     let readers = readers(&cache).await;
@@ -138,7 +140,7 @@ async fn a_refused_watch_of_namespaces_shows_in_health_and_fails_the_reads_that_
 
 #[tokio::test(start_paused = true)]
 async fn a_working_watch_of_namespaces_does_not_hide_that_all_the_others_fail() {
-    let cluster = Cluster::with_tenants(&["one", "two"]);
+    let cluster = Servers::with_tenants(&["one", "two"]);
     cluster.objects.answer(|_| Answer::Status(403));
     let cache = cluster.follow();
     assert_eq!(readers(&cache).await.after(1).await, ["all Forbidden", "one Forbidden", "two Forbidden"]);
@@ -152,9 +154,9 @@ async fn a_working_watch_of_namespaces_does_not_hide_that_all_the_others_fail() 
 
 #[tokio::test(start_paused = true)]
 async fn a_name_that_would_change_the_url_is_skipped() {
-    let cluster = Cluster::with_tenants(&["one", "two?watch=1"]);
+    let cluster = Servers::with_tenants(&["one", "two?watch=1"]);
     let cache = cluster.follow();
     cache.ready().await.unwrap();
-    assert_eq!(cluster.objects.requests(Verb::List).len(), 1);
+    assert_eq!(cluster.objects.requests_to(Purpose::List).len(), 1);
     assert_eq!(cache.stats().last_error.unwrap().kind(), ErrorKind::Unnamed);
 }

@@ -1,14 +1,14 @@
 //! The on-demand cache. No reconcile here asks for a requeue, so each one was triggered.
 
 use super::*;
+use k8s_openapi::api::core::v1::Node;
 use kube::core::Expression;
 use kube_lockfree::{OnDemandBuilder, OnDemandCache};
-use testbed::fake::{Answer, Verb};
 
 /// Owners whose value says what they read: a name in `ns`, `list`, `lenient list` or `nothing`.
 struct World {
-    inputs: FakeServer,
-    owners: FakeServer,
+    inputs: Cluster,
+    owners: Cluster,
     cache: OnDemandCache<ConfigMap>,
     outcomes: Arc<Mutex<Vec<String>>>,
     running: Running,
@@ -23,7 +23,7 @@ impl World {
         paths: &[&str],
         options: impl FnOnce(OnDemandBuilder<ConfigMap>) -> OnDemandBuilder<ConfigMap>,
     ) -> Self {
-        let (inputs, owners) = (server_with(paths), FakeServer::default());
+        let (inputs, owners) = (server_with(paths), Cluster::new());
         let cache =
             options(OnDemandCache::builder().watch(Api::all(inputs.client()), Config::default())).build();
         let outcomes: Arc<Mutex<Vec<String>>> = Arc::default();
@@ -59,7 +59,11 @@ impl World {
     }
 
     fn fetched(&self) -> Vec<String> {
-        self.inputs.requests(Verb::Get).iter().map(|request| request.path()).collect()
+        self.inputs
+            .requests_to(Purpose::Get)
+            .iter()
+            .map(|it| format!("{}/{}", it.namespace().unwrap(), it.name().unwrap()))
+            .collect()
     }
 
     fn held(&self) -> usize {
@@ -92,7 +96,7 @@ fn web(object: Value) -> Value {
 #[tokio::test(start_paused = true)]
 async fn only_what_is_read_is_fetched_and_once_for_each_state() {
     let world = World::start(&["ns/a", "ns/unread"]).await;
-    world.inputs.answer_each(Verb::Get, Answer::Serve.after(1));
+    world.inputs.answer_each(Purpose::Get, Answer::Serve.after(Duration::from_secs(1)));
     [("x", "a"), ("y", "a"), ("z", "absent")].iter().for_each(|(owner, plan)| world.reads(owner, plan));
     assert_eq!(world.after(2).await, ["x [first]", "y [first]", "z []"]);
     world.reads("later", "a");
@@ -137,7 +141,7 @@ async fn fetches_wait_their_turn_and_one_namespace_has_half_of_the_limit() {
     let world = World::start_with(&[], |builder| builder.fetch_limit(6)).await;
     (0..10).for_each(|number| drop(world.inputs.put(&format!("ns/{number}"), web(good("v")))));
     pass(1).await;
-    world.inputs.answer_each(Verb::Get, Answer::Serve.after(10));
+    world.inputs.answer_each(Purpose::Get, Answer::Serve.after(Duration::from_secs(10)));
     world.reads("x", "list");
     for sent in [3, 6, 9, 10] {
         assert_eq!(world.after(5).await, NOTHING);
@@ -165,7 +169,7 @@ async fn a_failed_fetch_fails_the_read_and_its_reader_runs_again() {
         let (log, world) = (Log::start(), World::start(&["ns/a"]).await);
         world.inputs.put("ns/a", web(good("second")));
         pass(1).await;
-        world.inputs.answer_each(Verb::Get, answer.clone());
+        world.inputs.answer_each(Purpose::Get, answer.clone());
         world.reads("x", "a");
         world.reads("y", "list");
         assert_eq!(world.after(300).await, [format!("x {kind}"), format!("y {kind}")], "{answer:?}");
@@ -186,10 +190,10 @@ async fn a_failed_fetch_fails_the_read_and_its_reader_runs_again() {
 #[tokio::test(start_paused = true)]
 async fn a_failure_that_nobody_reads_any_more_is_not_retried() {
     let world = World::start(&["ns/a"]).await;
-    world.inputs.answer_each(Verb::Get, Answer::Status(403));
+    world.inputs.answer_each(Purpose::Get, Answer::Status(403));
     world.reads("x", "a");
     assert_eq!(world.after(60).await, ["x Forbidden"]);
-    world.owners.delete(&["x"]);
+    world.owners.remove(&["default/x"]);
     pass(1).await;
     let fetches = world.fetched().len();
     pass(60).await;
@@ -212,7 +216,7 @@ async fn an_outdated_answer_is_asked_for_again() {
 #[tokio::test(start_paused = true)]
 async fn an_object_that_changes_faster_than_it_is_fetched_can_still_be_read() {
     let world = World::start(&["ns/a"]).await;
-    world.inputs.answer_each(Verb::Get, Answer::Trickle(Duration::from_millis(300)));
+    world.inputs.answer_each(Purpose::Get, Answer::Trickle(Duration::from_millis(300)));
     world.reads("x", "a");
     for number in 0..20 {
         pass(1).await;
@@ -226,10 +230,10 @@ async fn an_object_that_changes_faster_than_it_is_fetched_can_still_be_read() {
 #[tokio::test(start_paused = true)]
 async fn an_answer_that_comes_after_the_delete_brings_nothing_back() {
     let world = World::start(&["ns/a"]).await;
-    world.inputs.answer_each(Verb::Get, Answer::Trickle(Duration::from_secs(1)));
+    world.inputs.answer_each(Purpose::Get, Answer::Trickle(Duration::from_secs(1)));
     world.reads("x", "a");
     pass(1).await;
-    world.inputs.delete(&["ns/a"]);
+    world.inputs.remove(&["ns/a"]);
     assert_eq!(world.after(1).await, ["x []", "x []"]);
     throughout(20, "nothing is held", || world.held() == 0).await;
     assert_eq!(world.after(0).await, NOTHING);
@@ -239,7 +243,7 @@ async fn an_answer_that_comes_after_the_delete_brings_nothing_back() {
 async fn an_object_stays_while_it_is_read_and_for_the_grace() {
     let endings: [fn(&World); 3] = [
         |world| world.reads("x", "nothing"),
-        |world| world.owners.delete(&["x"]),
+        |world| world.owners.remove(&["default/x"]),
         |world| world.running.task.abort(),
     ];
     for end in endings {
@@ -264,7 +268,7 @@ async fn a_read_within_the_grace_costs_no_request_and_a_delete_has_no_grace() {
         pass(1).await;
     }
     assert_eq!((world.fetched().len(), world.held()), (1, 1));
-    world.inputs.delete(&["ns/a"]);
+    world.inputs.remove(&["ns/a"]);
     within_seconds(1, "it is freed", || world.held() == 0).await;
 }
 
@@ -274,8 +278,8 @@ async fn a_relist_wakes_only_the_readers_of_contents_that_changed_under_one_vers
     world.reads("x", "a");
     world.reads("y", "b");
     assert_eq!(world.after(1).await, ["x [first]", "y [first]"]);
-    world.inputs.alter("ns/a", |object| object["data"]["value"] = "defaulted".into());
-    world.inputs.answer_each(Verb::Get, Answer::Status(500));
+    world.inputs.alter::<ConfigMap>("ns", "a", |object| object["data"]["value"] = "defaulted".into());
+    world.inputs.answer_each(Purpose::Get, Answer::Status(500));
     world.cache.metadata().relist();
     assert_eq!(world.after(20).await, NOTHING);
     assert_eq!(error_kinds(&world.cache.health()), [ErrorKind::Unavailable; 2]);
@@ -293,7 +297,7 @@ async fn a_restore_that_reuses_a_version_is_noticed() {
     pass(1).await;
     world.reads("x", "a");
     assert_eq!(world.after(1).await, ["x [lost]"]);
-    world.inputs.restore(backup);
+    world.inputs.restore(&backup);
     world.inputs.put("ns/a", good("rewritten"));
     assert_eq!(world.after(40).await, ["x [rewritten]"]);
 }
@@ -306,7 +310,7 @@ async fn a_restore_that_undoes_what_only_a_fetch_saw_is_noticed() {
     world.inputs.put("ns/a", good("lost"));
     world.reads("x", "a");
     assert_eq!(world.after(1).await, ["x [lost]"]);
-    world.inputs.restore(backup);
+    world.inputs.restore(&backup);
     assert_eq!(world.after(20).await, ["x [first]"]);
 }
 
@@ -360,22 +364,26 @@ async fn the_watched_metadata_has_only_the_annotations_that_were_asked_for() {
     for kept in [&[][..], &["wanted"]] {
         let world = World::start_with(&[], |builder| builder.keep_annotations(kept.iter().copied())).await;
         world.inputs.put("ns/a", object.clone());
-        let mut tracker =
-            kube_lockfree::testing::TestTracker::new(world.cache.metadata().controller()).await.unwrap();
+        let mut tracker = Tracker::start(world.cache.metadata().controller()).await;
         pass(1).await;
         let watched = world.cache.metadata().get("ns", "a").unwrap();
         assert_eq!(Vec::from_iter(watched.annotations().keys()), kept);
-        let fetched = tracker.reads(&watched).get(&world.cache, "ns", "a").await.unwrap().unwrap();
+        let fetched = tracker.reads("ns/a").await.get(&world.cache, "ns", "a").await.unwrap().unwrap();
         assert_eq!(fetched.annotations().len(), 2);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cluster_scoped_object_is_found_under_any_namespace() {
-    let world = World::start(&["a"]).await;
-    world.reads("x", "a");
-    assert_eq!(world.after(1).await, ["x [first]"]);
-    assert_eq!(world.fetched(), ["a"]);
+    let (server, owners) = cached(&["ns/owner"]).await;
+    server.put("a", json!({ "apiVersion": "v1", "kind": "Node" }));
+    let nodes: OnDemandCache<Node> = OnDemandCache::watch(Api::all(server.client()), Config::default());
+    let mut tracker = Tracker::start(owners.controller()).await;
+    assert!(tracker.reads("ns/owner").await.get(&nodes, "ns", "a").await.unwrap().is_some());
+    assert_eq!(
+        Vec::from_iter(server.requests_to(Purpose::Get).iter().map(Request::to_string)),
+        ["get nodes a"]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -383,8 +391,8 @@ async fn dropping_the_cache_ends_its_watch() {
     let server = server_with(&["ns/a"]);
     let cache: OnDemandCache<ConfigMap> = OnDemandCache::watch(Api::all(server.client()), Config::default());
     pass(2).await;
-    assert_eq!(server.with_watches(|watches| watches.len()), 1);
+    assert_eq!(server.watches(), 1);
     drop(cache);
     pass(1).await;
-    assert_eq!(server.with_watches(|watches| watches.len()), 0);
+    assert_eq!(server.watches(), 0);
 }

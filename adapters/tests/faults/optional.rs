@@ -1,17 +1,13 @@
 //! Kinds whose CRD may be missing.
 
 use crate::{support::idle, *};
-use kube_lockfree::{
-    Error, OnDemandCache,
-    testing::{TestCache, TestTracker},
-};
-use testbed::fake::{Answer, Connection, Verb};
+use kube_lockfree::{Error, OnDemandCache};
 
 fn absent() -> Health {
     Health::Absent(vec!["ConfigMap".into()])
 }
 
-fn refuse(server: &FakeServer, code: u16) {
+fn refuse(server: &Cluster, code: u16) {
     server.answer(move |_| Answer::Status(code));
     server.each_watch(Connection::reset);
 }
@@ -33,7 +29,7 @@ async fn an_absent_kind_is_ready_empty_and_quiet_until_it_is_installed() {
         assert!(cache.health().is_ready());
         assert_eq!((cache.stats().errors, cache.stats().relists, cache.stats().stale_since), (0, 0, None));
         assert_eq!(log.lines_with("WARN kube_lockfree"), NOTHING);
-        assert!(server.requests(Verb::List).len() + server.requests(Verb::Watch).len() < 50);
+        assert!(server.requests_to(Purpose::List).len() + server.requests_to(Purpose::Watch).len() < 50);
         assert_eq!(readers.after(1).await, NOTHING);
 
         server.mend();
@@ -88,7 +84,7 @@ async fn nothing_but_a_404_is_absence() {
 
 #[tokio::test(start_paused = true)]
 async fn a_controller_that_owns_it_runs_and_runs_again_when_it_comes_or_goes() {
-    let ((_owner_server, owners), server) = (cached(&["ns/owner"]).await, FakeServer::default());
+    let ((_owner_server, owners), server) = (cached(&["ns/owner"]).await, Cluster::new());
     refuse(&server, 404);
     let children = everywhere(&server).optional().build();
     let controller = Running::start(owners.controller().owns(&children), idle);
@@ -107,24 +103,22 @@ async fn a_controller_that_owns_it_runs_and_runs_again_when_it_comes_or_goes() {
 
 #[tokio::test(start_paused = true)]
 async fn asking_whether_it_is_absent_is_a_tracked_read_of_all_its_watches() -> Result<(), Error> {
-    let (server, owners) = (FakeServer::default(), TestCache::new(Vec::<ConfigMap>::new()).await?);
-    let owner = owners.apply(serde_json::from_value(json!({ "metadata": { "name": "a" } })).unwrap()).await?;
-    let mut tracker = TestTracker::new(owners.controller()).await?;
+    let (server, (_owner_server, owners)) = (Cluster::new(), cached(&["ns/a"]).await);
+    let mut tracker = Tracker::start(owners.controller()).await;
     refuse(&server, 404);
     let builder = ["one", "two"].map(|it| within(&server, it)).into_iter();
     let cache = builder
         .fold(OnDemandCache::builder().optional(), |all, api| all.watch(api, Config::default()))
         .build();
     for (is_absent, cause) in [(true, "ConfigMap installed"), (false, "ConfigMap uninstalled")] {
-        assert_eq!(tracker.reads(&owner).is_absent(cache.metadata()).await?, is_absent);
+        assert_eq!(tracker.reads("ns/a").await.is_absent(cache.metadata()).await?, is_absent);
         if is_absent {
             server.mend()
         } else {
             refuse(&server, 404)
         }
         pass(40).await;
-        assert_eq!(tracker.take_triggered()?, ["default/a"]);
-        assert_eq!(tracker.causes(&owner).to_string(), cause);
+        assert_eq!(tracker.take_causes().await["ns/a"].to_string(), cause);
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use crate::{
     *,
 };
 use futures::future::BoxFuture;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::{
     Client,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
@@ -14,20 +14,20 @@ use kube::{
 };
 use kube_lockfree::{Action, Caches, ControllerBuilder, Derived, finalizer, track_writes};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use testbed::fake::Verb;
 
 fn api<K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(
-    server: &FakeServer,
+    server: &Cluster,
 ) -> Api<K> {
+    server.apply_yaml("{ apiVersion: v1, kind: Namespace, metadata: { name: ns } }").unwrap();
     Api::namespaced(track_writes(server.client()), "ns")
 }
 
-fn lag(server: &FakeServer, lags: bool) {
+fn lag(server: &Cluster, lags: bool) {
     server.each_watch(|watch| watch.hold(lags));
 }
 
 fn secret(labels: Value) -> Value {
-    json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "labels": labels } })
+    json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "labels": labels }, "type": "Opaque" })
 }
 
 fn generated(owner: &str) -> Secret {
@@ -38,13 +38,19 @@ fn generated(owner: &str) -> Secret {
     }
 }
 
+fn named(name: &str, labels: Value) -> Secret {
+    let mut secret: Secret = serde_json::from_value(secret(labels)).unwrap();
+    secret.metadata.name = Some(name.into());
+    secret
+}
+
 fn label(key: &str, value: Value) -> Patch<Value> {
     Patch::Merge(json!({ "metadata": { "labels": { key: value } } }))
 }
 
 /// A server of Secrets, and a cache of those that have the label `cached`.
-async fn children() -> (FakeServer, Cache<Secret>) {
-    let server = FakeServer::default();
+async fn children() -> (Cluster, Cache<Secret>) {
+    let server = Cluster::new();
     server.put("ns/old", secret(json!({ "cached": "yes" })));
     let cache = Cache::watch(Api::all(server.client()), Config::default().labels("cached"));
     pass(2).await;
@@ -52,11 +58,7 @@ async fn children() -> (FakeServer, Cache<Secret>) {
 }
 
 /// Each owner creates a child unless it lists one, and asks to run again at once.
-fn creating(
-    builder: ControllerBuilder<ConfigMap>,
-    server: &FakeServer,
-    children: &Cache<Secret>,
-) -> Recorded {
+fn creating(builder: ControllerBuilder<ConfigMap>, server: &Cluster, children: &Cache<Secret>) -> Recorded {
     let (api, children): (Api<Secret>, Cache<Secret>) = (api(server), children.clone());
     Recorded::start(builder, move |owner, reads| {
         let (api, children) = (api.clone(), children.clone());
@@ -73,7 +75,7 @@ fn creating(
 
 #[tokio::test(start_paused = true)]
 async fn sixteen_owners_make_sixteen_children_however_long_the_watch_lags() {
-    let (log, owner_server, (server, children)) = (Log::start(), FakeServer::default(), children().await);
+    let (log, owner_server, (server, children)) = (Log::start(), Cluster::new(), children().await);
     (0..16).for_each(|owner| drop(owner_server.put(&format!("ns/{owner}"), good(""))));
     let caches = Caches::new(owner_server.client());
     lag(&server, true);
@@ -86,13 +88,13 @@ async fn sixteen_owners_make_sixteen_children_however_long_the_watch_lags() {
     assert_eq!(controller.after(10).await, NOTHING);
     assert_eq!(error_kinds(&caches.health()), [ErrorKind::WriteNotSeen; 10]);
     assert_eq!(log.lines_with("to show its last writes").len(), 16);
-    assert!(server.requests(Verb::Probe).len() < 17 * 8, "the questions back off");
+    assert!(server.requests_to(Purpose::Probe).len() < 17 * 8, "the questions back off");
 
-    owner_server.delete(&["ns/late"]);
+    owner_server.remove(&["ns/late"]);
     pass(1).await;
     lag(&server, false);
     assert_eq!((controller.after(5).await.len(), caches.health()), (16, Health::Healthy));
-    assert_eq!(server.requests(Verb::Write).len(), 17);
+    assert_eq!(server.requests_to(Purpose::Write).len(), 17);
 }
 
 #[tokio::test(start_paused = true)]
@@ -103,21 +105,25 @@ async fn a_create_whose_answer_is_lost_is_repeated_only_if_it_did_not_happen() {
     {
         let ((_owner_server, owners), (server, children)) = (cached(&["ns/a"]).await, children().await);
         lag(&server, true);
-        server.answer_each(Verb::Write, answer.clone());
+        server.answer_each(Purpose::Write, answer.clone());
         let _controller = creating(owners.controller().timeout(Duration::from_secs(1)), &server, &children);
         sleep(Duration::from_millis(10)).await;
         server.mend();
         pass(20).await;
         lag(&server, false);
         pass(20).await;
-        assert_eq!((server.requests(Verb::Write).len(), server.objects().len()), (writes, 2), "{answer:?}");
+        assert_eq!(
+            (server.requests_to(Purpose::Write).len(), server.list::<Secret>().len()),
+            (writes, 2),
+            "{answer:?}"
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_child_that_comes_and_goes_within_one_disconnect_is_made_again() {
     let ((_owner_server, owners), (server, children)) = (cached(&["ns/a"]).await, children().await);
-    server.delete(&["ns/old"]);
+    server.expire::<Secret>([("ns", "old")]);
     pass(1).await;
     lag(&server, true);
     let api: Api<Secret> = api(&server);
@@ -131,35 +137,38 @@ async fn a_child_that_comes_and_goes_within_one_disconnect_is_made_again() {
         }
     });
     assert_eq!(controller.after(1).await, ["a: start"]);
-    server.delete(&["ns/child"]);
+    server.expire::<Secret>([("ns", "child")]);
     // The second relist finds the child, and must run nothing.
     for expected in [&["a: Secret recovered"][..], &[]] {
         server.compact();
         server.each_watch(Connection::reset);
         assert_eq!(controller.after(20).await, expected);
-        assert!(server.get("ns/child").is_some());
+        assert!(server.get::<Secret>("ns", "child").is_some());
     }
 }
 
-type Write = fn(Api<Secret>) -> BoxFuture<'static, kube::Result<()>>;
+type Write = fn(Api<Pod>) -> BoxFuture<'static, kube::Result<()>>;
 
-/// `NAME=STEP` for each Secret.
-fn steps(secrets: impl IntoIterator<Item = Arc<Secret>>) -> String {
-    let step =
-        |it: Arc<Secret>| format!("{}={}", it.name_any(), it.labels().get("step").map_or("", String::as_str));
-    Vec::from_iter(std::collections::BTreeSet::from_iter(secrets.into_iter().map(step))).join(" ")
+/// `NAME=STEP` for each Pod.
+fn steps(pods: impl IntoIterator<Item = Arc<Pod>>) -> String {
+    let step = |it: Arc<Pod>| {
+        let step = it.labels().get("step").or(it.status.as_ref().and_then(|status| status.message.as_ref()));
+        format!("{}={}", it.name_any(), step.map_or("", String::as_str))
+    };
+    Vec::from_iter(std::collections::BTreeSet::from_iter(pods.into_iter().map(step))).join(" ")
 }
 
 /// Makes `write` while the watch lags for 10 s. It returns what a later list saw, and after how many seconds.
 async fn read_after(write: Write, is_in_next_run: bool) -> (String, u64) {
-    let ((_owner_server, owners), (server, children)) = (cached(&["ns/a"]).await, children().await);
-    let mut held = secret(json!({ "cached": "yes" }));
-    held["metadata"]["finalizers"] = json!(["example.com/hold"]);
-    held["metadata"]["deletionTimestamp"] = json!("2020-01-01T00:00:00Z");
-    server.put("ns/held", held);
+    let ((_owner_server, owners), server) = (cached(&["ns/a"]).await, Cluster::new());
+    let [old, mut held] = ["old", "held"].map(|name| pod(name, json!({ "cached": "yes" })));
+    held.finalizers_mut().push("example.com/hold".into());
+    [old, held].iter().for_each(|pod| server.apply(pod).unwrap());
+    server.delete::<Pod>("ns", "held").unwrap();
+    let children: Cache<Pod> = Cache::watch(Api::all(server.client()), Config::default().labels("cached"));
     pass(1).await;
     lag(&server, true);
-    let (api, seen, began_at) = (api::<Secret>(&server), Arc::new(Mutex::new(None)), Instant::now());
+    let (api, seen, began_at) = (api::<Pod>(&server), Arc::new(Mutex::new(None)), Instant::now());
     let noted = Arc::clone(&seen);
     let _controller = Recorded::start(owners.controller().waits_for(&children), move |_, reads| {
         let (api, children, seen) = (api.clone(), children.clone(), Arc::clone(&noted));
@@ -190,26 +199,25 @@ macro_rules! write_by {
     };
 }
 
-fn named(name: &str, labels: Value) -> Secret {
-    let mut secret: Secret = serde_json::from_value(secret(labels)).unwrap();
-    secret.metadata.name = Some(name.into());
-    secret
+fn pod(name: &str, labels: Value) -> Pod {
+    serde_json::from_value(json!({ "metadata": { "namespace": "ns", "name": name, "labels": labels } }))
+        .unwrap()
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_read_and_the_next_run_wait_for_each_kind_of_write() {
     let cases: [(Write, &str); 9] = [
         (
-            write_by!(api => api.create(&Default::default(), &named("new", json!({ "cached": "yes" })))),
+            write_by!(api => api.create(&Default::default(), &pod("new", json!({ "cached": "yes" })))),
             "held= new= old=",
         ),
         (
-            write_by!(api => api.replace("old", &Default::default(), &named("old", json!({ "cached": "yes", "step": "1" })))),
+            write_by!(api => api.replace("old", &Default::default(), &pod("old", json!({ "cached": "yes", "step": "1" })))),
             "held= old=1",
         ),
         (write_by!(api => api.patch("old", &Default::default(), &label("step", json!("2")))), "held= old=2"),
         (
-            write_by!(api => api.patch_status("old", &Default::default(), &label("step", json!("3")))),
+            write_by!(api => api.patch_status("old", &Default::default(), &Patch::Merge(json!({ "status": { "message": "3" } })))),
             "held= old=3",
         ),
         (write_by!(api => api.patch("old", &Default::default(), &label("cached", Value::Null))), "held="),
@@ -241,8 +249,8 @@ async fn a_read_and_the_next_run_wait_for_each_kind_of_write() {
 async fn a_write_that_no_watch_will_bring_is_not_waited_for() {
     let cases: [Write; 7] = [
         write_by!(api => api.patch("old", &Default::default(), &label("cached", json!("yes")))),
-        write_by!(api => api.create(&Default::default(), &named("outside", json!({})))),
-        write_by!(api => api.create(&Default::default(), &named("old", json!({})))),
+        write_by!(api => api.create(&Default::default(), &pod("outside", json!({})))),
+        write_by!(api => api.create(&Default::default(), &pod("old", json!({})))),
         write_by!(api => api.patch("old", &PatchParams::default().dry_run(), &label("step", json!("1")))),
         write_by!(api => api.delete("old", &DeleteParams::default().dry_run())),
         write_by!(api => api.delete("absent", &Default::default())),
@@ -257,7 +265,7 @@ async fn a_write_that_no_watch_will_bring_is_not_waited_for() {
 
 #[tokio::test(start_paused = true)]
 async fn a_write_in_a_namespace_that_the_watch_leaves_out_holds_nothing_up() {
-    let ((_owner_server, owners), server) = (cached(&["ns/a"]).await, FakeServer::default());
+    let ((_owner_server, owners), server) = (cached(&["ns/a"]).await, Cluster::new());
     let elsewhere = Config::default().fields("metadata.namespace!=ns");
     let children: Cache<Secret> = Cache::watch(Api::all(server.client()), elsewhere);
     let api: Api<Secret> = api(&server);
@@ -273,8 +281,14 @@ async fn a_write_in_a_namespace_that_the_watch_leaves_out_holds_nothing_up() {
 
 #[tokio::test(start_paused = true)]
 async fn a_read_that_waits_for_a_write_fails_once_its_cache_is_refused() {
-    let ((_owner_server, owners), server) = (cached(&["ns/a"]).await, FakeServer::default());
-    server.answer(|it| if it.verb == Verb::Write { Answer::Serve } else { Answer::Status(403).after(5) });
+    let ((_owner_server, owners), server) = (cached(&["ns/a"]).await, Cluster::new());
+    server.answer(|it| {
+        if Purpose::of(it) == Purpose::Write {
+            Answer::Serve
+        } else {
+            Answer::Status(403).after(Duration::from_secs(5))
+        }
+    });
     let children: Cache<Secret> = Cache::watch(Api::all(server.client()), Config::default());
     let api: Api<Secret> = api(&server);
     let outcomes: Arc<Mutex<Vec<Option<ErrorKind>>>> = Arc::default();
@@ -358,7 +372,8 @@ async fn a_view_and_a_cache_that_are_first_read_in_a_later_run_show_the_write() 
 #[tokio::test(start_paused = true)]
 async fn a_write_to_a_restored_cluster_is_waited_for_though_the_cache_has_passed_its_version() {
     for rewind_check in [Some(Duration::from_secs(30)), None] {
-        let ((owner_server, owners), server) = (cached(&[]).await, FakeServer::default());
+        let ((owner_server, owners), server) = (cached(&[]).await, Cluster::new());
+        server.put("ns", json!({ "apiVersion": "v1", "kind": "Namespace" }));
         let backup = server.back_up();
         (0..20).for_each(|at| drop(server.put(&format!("ns/{at}"), secret(json!({})))));
         let children = Cache::builder()
@@ -368,15 +383,15 @@ async fn a_write_to_a_restored_cluster_is_waited_for_though_the_cache_has_passed
         let _controller = creating(owners.controller().waits_for(&children), &server, &children);
         pass(2).await;
         // The check on reconnecting fails, so only the next one could find the restore.
-        server.answer_each(Verb::Probe, Answer::Status(500));
-        server.restore(backup);
+        server.answer_each(Purpose::Probe, Answer::Status(500));
+        server.restore(&backup);
         pass(2).await;
         owner_server.put("ns/a", good(""));
         pass(2).await;
         server.mend();
         pass(60).await;
         assert_eq!(
-            (server.requests(Verb::Write).len(), children.snapshot().len()),
+            (server.requests_to(Purpose::Write).len(), children.snapshot().len()),
             (1, 1),
             "{rewind_check:?}"
         );
@@ -390,9 +405,9 @@ async fn a_write_that_a_restore_has_undone_ends_its_wait() {
     lag(&server, true);
     let _controller = creating(owners.controller(), &server, &children);
     pass(2).await;
-    server.restore(backup);
+    server.restore(&backup);
     pass(40).await;
-    assert_eq!((server.requests(Verb::Write).len(), children.snapshot().len()), (2, 2));
+    assert_eq!((server.requests_to(Purpose::Write).len(), children.snapshot().len()), (2, 2));
 }
 
 /// Each reconcile writes a new stamp into its object, and then ends with `outcome`.
@@ -401,7 +416,7 @@ fn stamping(builder: ControllerBuilder<ConfigMap>, client: Client, outcome: fn()
     Recorded::start(builder, move |map, _| {
         let api: Api<ConfigMap> = Api::namespaced(client.clone(), "ns");
         let stamp = label("stamp", json!(stamps.fetch_add(1, SeqCst).to_string()));
-        async move { api.patch_status(&map.name_any(), &Default::default(), &stamp).await.map(|_| outcome())? }
+        async move { api.patch(&map.name_any(), &Default::default(), &stamp).await.map(|_| outcome())? }
     })
 }
 
@@ -410,7 +425,7 @@ async fn a_failing_reconcile_that_writes_a_timestamp_still_backs_off() {
     // The second makes each echo come before its answer.
     for answer in [Answer::Serve, Answer::Trickle(Duration::from_millis(1))] {
         let server = server_with(&["ns/a"]);
-        server.answer_each(Verb::Write, answer);
+        server.answer_each(Purpose::Write, answer);
         let caches = Caches::new(server.client());
         let controller =
             stamping(caches.get::<ConfigMap>().controller(), caches.client(), || anyhow::bail!("down"));
@@ -440,13 +455,13 @@ async fn an_object_that_keeps_triggering_itself_is_slowed_and_logged_once() {
 async fn skipping_own_writes_skips_those_alone() {
     for answer in [Answer::Serve, Answer::Trickle(Duration::from_millis(1))] {
         let (server, cache) = cached(&["ns/a"]).await;
-        server.answer_each(Verb::Write, answer);
+        server.answer_each(Purpose::Write, answer);
         let controller =
             stamping(cache.controller().skip_own_writes(), track_writes(server.client()), || DONE);
         assert_eq!(controller.after(60).await, ["a: start"]);
         server.put("ns/a", good("edited"));
         assert_eq!(controller.after(60).await, ["a: own change"]);
-        assert_eq!(server.requests(Verb::Write).len(), 2);
+        assert_eq!(server.requests_to(Purpose::Write).len(), 2);
     }
 }
 
@@ -456,7 +471,8 @@ async fn a_child_that_somebody_else_changes_is_repaired_though_its_echoes_are_sk
         let (server, cache) = cached(&[]).await;
         server.put("ns/a", labelled(good(""), "role", "owner"));
         server.put("ns/child", owned_by("a"));
-        let owners = Cache::watch(Api::all(server.client()), Config::default().labels("role"));
+        let owners: Cache<ConfigMap> =
+            Cache::watch(Api::all(server.client()), Config::default().labels("role"));
         let builder = owners.controller().skip_own_writes();
         let (api, children): (Api<ConfigMap>, Cache<ConfigMap>) = (api(&server), cache.clone());
         pass(1).await;
@@ -475,7 +491,7 @@ async fn a_child_that_somebody_else_changes_is_repaired_though_its_echoes_are_sk
         for _ in 0..3 {
             server.put("ns/child", owned_by("a"));
             assert_eq!(controller.after(5).await, ["a: ConfigMap ns/child changed"]);
-            assert_eq!(server.get("ns/child").unwrap()["metadata"]["labels"]["wanted"], "yes");
+            assert_eq!(server.get::<ConfigMap>("ns", "child").unwrap().labels()["wanted"], "yes");
         }
     }
 }
@@ -505,14 +521,14 @@ async fn a_change_that_is_hidden_behind_an_own_write_is_not_skipped() {
         lag(&server, false);
         pass(10).await;
         assert_eq!(last_seen.lock().unwrap()["value"], "edited");
-        assert_eq!(server.get("ns/a").unwrap()["metadata"]["labels"]["wanted"], wanted);
+        assert_eq!(server.get::<ConfigMap>("ns", "a").unwrap().labels()["wanted"], wanted);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_echoes_of_a_create_and_of_a_delete_are_skipped() {
     let ((owner_server, owners), (server, children)) = (cached(&["ns/a"]).await, children().await);
-    server.answer_each(Verb::Write, Answer::Trickle(Duration::from_millis(1)));
+    server.answer_each(Purpose::Write, Answer::Trickle(Duration::from_millis(1)));
     let api: Api<Secret> = api(&server);
     let controller = Recorded::start(owners.controller().skip_own_writes(), move |_, reads| {
         let (api, children) = (api.clone(), children.clone());
@@ -526,7 +542,10 @@ async fn the_echoes_of_a_create_and_of_a_delete_are_skipped() {
     });
     assert_eq!(controller.after(60).await, ["a: start"]);
     owner_server.put("ns/a", good("edited"));
-    assert_eq!((controller.after(60).await, server.objects().len()), (vec!["a: own change".into()], 1));
+    assert_eq!(
+        (controller.after(60).await, server.list::<Secret>().len()),
+        (vec!["a: own change".into()], 1)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -555,7 +574,7 @@ async fn a_finalizer_is_added_once_applied_and_cleaned_up_once_under_a_lagging_w
         lag(&server, false);
         pass(1).await;
         assert_eq!(
-            (mem::take(&mut *events.lock().unwrap()), server.requests(Verb::Write).len()),
+            (mem::take(&mut *events.lock().unwrap()), server.requests_to(Purpose::Write).len()),
             (vec!["apply"], 1)
         );
 
@@ -565,6 +584,9 @@ async fn a_finalizer_is_added_once_applied_and_cleaned_up_once_under_a_lagging_w
         pass(20).await;
         lag(&server, false);
         pass(20).await;
-        assert_eq!((mem::take(&mut *events.lock().unwrap()), server.get("ns/a")), (vec!["cleanup"], None));
+        assert_eq!(
+            (mem::take(&mut *events.lock().unwrap()), server.get::<ConfigMap>("ns", "a")),
+            (vec!["cleanup"], None)
+        );
     }
 }

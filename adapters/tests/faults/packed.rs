@@ -6,12 +6,12 @@ use kube::{
     core::{ApiResource, DynamicObject},
     runtime::reflector::ObjectRef,
 };
-use kube_lockfree::{ChangeFilter, Packed, testing::TestTracker};
+use kube_lockfree::{ChangeFilter, Packed};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 type PackedMap = Packed<ConfigMap>;
 
-fn packed(server: &FakeServer) -> CacheBuilder<PackedMap> {
+fn packed(server: &Cluster) -> CacheBuilder<PackedMap> {
     Cache::builder().watch(Api::all(server.client()), Config::default())
 }
 
@@ -38,7 +38,7 @@ fn edit_metadata(object: &mut impl Resource) {
 
 #[tokio::test(start_paused = true)]
 async fn it_unpacks_to_what_an_ordinary_cache_holds_under_each_option() {
-    let server = FakeServer::default();
+    let server = Cluster::new();
     server.put("ns/listed", applied("a"));
     let (plain, packed) = (|| everywhere(&server), || packed(&server));
     let pairs = [
@@ -140,21 +140,20 @@ async fn a_body_that_does_not_fit_is_undecodable_once_anything_has_found_that_ou
     let (server, log) = (server_with(&["ns/a"]), Log::start());
     server.put("ns/b", bad());
     let [unread, unpacked, indexed, indexed_by_hand] = [(); 4].map(|()| packed(&server).build());
-    let mut tracker = TestTracker::new(unread.controller()).await.unwrap();
+    let mut tracker = Tracker::start(unread.controller()).await;
     pass(1).await;
-    let owner = unread.get("ns", "a").unwrap();
     let _ = indexed.add_index_unpacked(values);
     let _ = indexed_by_hand.add_index(|map| map.unpack().map(|map| values(&map)).unwrap_or_default());
     assert_eq!([unread.health(), unpacked.health()], [Health::Healthy, Health::Healthy]);
-    assert_eq!(tracker.reads(&owner).list(&unpacked, &Query::all()).await.unwrap().len(), 2);
-    tracker.take_triggered().unwrap();
+    assert_eq!(tracker.reads("ns/a").await.list(&unpacked, &Query::all()).await.unwrap().len(), 2);
+    tracker.take_triggered().await;
     unpacked.get("ns", "b").unwrap().unpack().unwrap_err();
-    assert_eq!(tracker.take_triggered().unwrap(), ["ns/a"], "its list had the object");
+    assert_eq!(tracker.take_triggered().await, ["ns/a"], "its list had the object");
 
     for cache in [&unpacked, &indexed, &indexed_by_hand] {
         assert_eq!(error_kinds(&cache.health()), [ErrorKind::Undecodable]);
         assert_eq!(cache.undecodable()[0].object(), Some(("ns", "b")));
-        let (reads, all) = (tracker.reads(&owner), Query::all());
+        let (reads, all) = (tracker.reads("ns/a").await, Query::all());
         assert_eq!(reads.get(cache, "ns", "b").await.unwrap_err().kind(), ErrorKind::Undecodable);
         assert_eq!(reads.list(cache, &all).await.unwrap_err().kind(), ErrorKind::Undecodable);
         assert_eq!(names(reads.list(cache, &all.skip_undecodable()).await.unwrap()), ["a"]);
@@ -167,7 +166,7 @@ async fn a_body_that_does_not_fit_is_undecodable_once_anything_has_found_that_ou
 
 #[tokio::test(start_paused = true)]
 async fn packed_objects_trigger_through_owns_watches_and_filters() {
-    let (server, owners) = (FakeServer::default(), server_with(&["ns/parent", "ns/named"]));
+    let (server, owners) = (Cluster::new(), server_with(&["ns/parent", "ns/named"]));
     let children = packed(&server).build().filtered(ChangeFilter::labels());
     let named_in =
         |child: &PackedMap| child.unpack().map(|map| ObjectRef::new(&values(&map)[0]).within("ns"));

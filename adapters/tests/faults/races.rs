@@ -1,7 +1,6 @@
 //! A reader on one thread against a cache's task on another. Only a state that the cache has had may be read.
 
 use crate::*;
-use kube_lockfree::testing::TestTracker;
 use std::{
     collections::BTreeSet,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -9,17 +8,15 @@ use std::{
 
 /// Each distinct outcome of reading `ns/a` again and again during `work`. A read that would wait is left out.
 async fn outcomes_during(cache: &Cache<ConfigMap>, work: impl Future<Output = ()>) -> BTreeSet<String> {
-    let (_server, owners) = cached(&[]).await;
-    let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
+    let (_server, owners) = cached(&["ns/owner"]).await;
+    let mut tracker = Tracker::start(owners.controller()).await;
+    let reads = tracker.reads("ns/owner").await;
     let (cache, is_done) = (cache.clone(), Arc::new(AtomicBool::new(false)));
     let has_ended = Arc::clone(&is_done);
     let reader = std::thread::spawn(move || {
         let mut outcomes: BTreeSet<String> = BTreeSet::new();
         while !has_ended.load(Relaxed) {
-            let reads = tracker.reads(&ConfigMap::default());
-            for _ in 0..100 {
-                outcomes.extend(Read::Get("ns", "a").make(&reads, &cache).now_or_never());
-            }
+            outcomes.extend(Read::Get("ns", "a").make(&reads, &cache).now_or_never());
         }
         outcomes
     });
@@ -30,14 +27,14 @@ async fn outcomes_during(cache: &Cache<ConfigMap>, work: impl Future<Output = ()
 
 #[tokio::test(start_paused = true)]
 async fn an_object_that_is_mended_never_reads_as_absent() {
-    let server = FakeServer::default();
+    let server = Cluster::new();
     server.put("ns/a", bad());
     let cache = everywhere(&server).build();
     let work = async {
         for _ in 0..1500 {
             // Made again as a bad one, it has no last good state. Only a relist brings that with no absence between.
             server.each_watch(Connection::go_silent);
-            server.delete(&["ns/a"]);
+            server.remove(&["ns/a"]);
             server.put("ns/a", bad());
             cache.relist();
             pass(1).await;

@@ -1,11 +1,9 @@
 //! A tracked read never guesses.
 
 use crate::{support::idle, *};
-use kube_lockfree::testing::TestTracker;
-use testbed::fake::{Answer, Connection, Verb};
 
 /// A cache of the namespaces `ns` and `other`, with a reader of each and one of both.
-async fn two_namespaces(builder: CacheBuilder<ConfigMap>) -> (FakeServer, Cache<ConfigMap>, Readers) {
+async fn two_namespaces(builder: CacheBuilder<ConfigMap>) -> (Cluster, Cache<ConfigMap>, Readers) {
     let server = server_with(&["ns/a", "other/b"]);
     let watch =
         |builder: CacheBuilder<_>, namespace| builder.watch(within(&server, namespace), Config::default());
@@ -87,7 +85,7 @@ async fn a_refusal_of_a_cluster_wide_watch_fails_every_read() {
     let readers =
         Readers::start(&cache, &[("all", Read::List(Query::all())), ("x", Read::Get("empty", "a"))]).await;
     assert_eq!(readers.after(1).await, ["all [a]", "x none"]);
-    server.answer_each(Verb::Watch, Answer::Status(403));
+    server.answer_each(Purpose::Watch, Answer::Status(403));
     server.each_watch(Connection::close);
     assert_eq!(readers.after(16).await, ["all Forbidden", "x Forbidden"]);
     server.mend();
@@ -97,12 +95,12 @@ async fn a_refusal_of_a_cluster_wide_watch_fails_every_read() {
 #[tokio::test(start_paused = true)]
 async fn neither_an_outage_nor_the_brief_refusals_of_a_restarting_server_fail_a_read() {
     let (server, cache, readers) = two_namespaces(Cache::builder()).await;
-    let mut tracker = TestTracker::new(cache.controller()).await.unwrap();
+    let mut tracker = Tracker::start(cache.controller()).await;
     for outage in [1, 10, 100, 107, 113, 600] {
         server.answer(|_| Answer::Unreachable);
         server.each_watch(Connection::reset);
         pass(outage).await;
-        let reads = tracker.reads(&ConfigMap::default());
+        let reads = tracker.reads("ns/a").await;
         assert_eq!(Read::Get("ns", "a").make(&reads, &cache).await, "first");
         server.answer(|_| Answer::Status(403));
         pass(12).await;
@@ -119,8 +117,8 @@ async fn a_namespace_that_was_refused_from_the_start_stays_refused_through_an_ou
     pass(5).await;
     server.answer(|_| Answer::Unreachable);
     pass(100).await;
-    let mut tracker = TestTracker::new(cache.controller()).await.unwrap();
-    let reads = tracker.reads(&ConfigMap::default());
+    let mut tracker = Tracker::start(cache.controller()).await;
+    let reads = tracker.reads("ns/a").await;
     assert_eq!(Read::List(Query::all()).make(&reads, &cache).await, "Forbidden");
     assert_eq!(Read::List(Query::all().skip_unavailable()).make(&reads, &cache).await, "[a b]");
 }
@@ -139,7 +137,7 @@ async fn an_outage_past_the_staleness_limit_fails_reads_until_it_ends() {
 
 #[tokio::test(start_paused = true)]
 async fn a_read_fails_within_a_minute_if_the_first_list_makes_no_progress_and_runs_again_once_it_is_done() {
-    let faults: [fn(&testbed::fake::Request) -> Answer; 4] = [
+    let faults: [fn(&Request) -> Answer; 4] = [
         |_| Answer::Hang,
         |_| Answer::Unreachable,
         |_| Answer::Status(429),
@@ -171,7 +169,7 @@ async fn a_read_of_a_silent_stream_does_not_block_graceful_shutdown() {
 
 #[tokio::test(start_paused = true)]
 async fn a_controller_that_is_held_back_says_every_30_seconds_for_what_and_why() {
-    let (log, (_server, owners), refusing) = (Log::start(), cached(&["ns/a"]).await, FakeServer::default());
+    let (log, (_server, owners), refusing) = (Log::start(), cached(&["ns/a"]).await, Cluster::new());
     refusing.answer(|_| Answer::Status(403));
     let inputs = everywhere(&refusing).name("inputs").build();
     let running = Running::start(owners.controller().owns(&inputs), idle);

@@ -3,7 +3,6 @@
 use crate::*;
 use kube::core::{ApiResource, DynamicObject};
 use kube_lockfree::DynamicWatches;
-use testbed::fake::{Connection, Verb};
 
 #[tokio::test(start_paused = true)]
 async fn a_silent_connection_is_reopened_from_its_version() {
@@ -13,10 +12,10 @@ async fn a_silent_connection_is_reopened_from_its_version() {
     server.put("ns/a", good("third"));
     within_seconds(150, "the edit is seen", || value(&cache, "a").unwrap() == "third").await;
     assert_eq!(
-        server.requests(Verb::Watch)[1].parameter("resourceVersion"),
+        server.requests_to(Purpose::Watch)[1].parameter("resourceVersion"),
         seen["metadata"]["resourceVersion"]
     );
-    assert_eq!(server.requests(Verb::List).len(), 1);
+    assert_eq!(server.requests_to(Purpose::List).len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -27,7 +26,7 @@ async fn bookmarks_keep_a_watch_from_being_reopened() {
         pass(60).await;
         server.each_watch(|watch| watch.send("BOOKMARK", &bookmark));
     }
-    assert_eq!(server.requests(Verb::Watch).len(), 1);
+    assert_eq!(server.requests_to(Purpose::Watch).len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -38,7 +37,7 @@ async fn deletes_that_share_a_version_all_arrive_however_the_connection_ends_aft
     for (end, relists) in endings {
         let (server, cache) = cached(&["ns/a", "ns/b", "ns/c", "ns/kept"]).await;
         server.each_watch(|watch| watch.hold(true));
-        server.delete(&["ns/a", "ns/b", "ns/c"]);
+        server.remove(&["ns/a", "ns/b", "ns/c"]);
         server.each_watch(|watch| watch.deliver(1));
         server.each_watch(end);
         within_seconds(150, "all three are gone", || names(cache.snapshot()) == ["kept"]).await;
@@ -56,7 +55,7 @@ async fn a_delete_whose_version_is_no_number_is_made_sure_of_by_a_list() {
         );
         watch.close();
     });
-    server.delete(&["ns/a", "ns/b"]);
+    server.remove(&["ns/a", "ns/b"]);
     pass(2).await;
     assert_eq!(names(cache.snapshot()), NOTHING);
     assert_eq!(cache.stats().relists, 1);
@@ -69,7 +68,7 @@ async fn a_storeless_watch_reports_each_of_those_deletes_once() {
     watches.add(Api::all_with(server.client(), &resource), &resource, Config::default());
     assert_eq!(yielded_within(2, &mut sightings).await.len(), 2);
     server.each_watch(|watch| watch.hold(true));
-    server.delete(&["ns/a", "ns/b"]);
+    server.remove(&["ns/a", "ns/b"]);
     server.each_watch(|watch| watch.deliver(1));
     server.each_watch(Connection::close);
     assert_eq!(yielded_within(400, &mut sightings).await, ["Deleted(ns/a)", "Deleted(ns/b)"]);

@@ -18,7 +18,7 @@ pub(super) fn applied(value: &str) -> Value {
 
 #[tokio::test(start_paused = true)]
 async fn lists_events_and_streams_lose_their_apply_metadata_before_any_transform() {
-    let server = FakeServer::default();
+    let server = Cluster::new();
     server.put("ns/listed", applied("a"));
     let mut streamed: ConfigMap = serde_json::from_value(applied("a")).unwrap();
     (streamed.metadata.namespace, streamed.metadata.name) = (Some("ns".into()), Some("streamed".into()));
@@ -39,7 +39,7 @@ async fn lists_events_and_streams_lose_their_apply_metadata_before_any_transform
 
 #[tokio::test(start_paused = true)]
 async fn stripped_fields_are_never_decoded() {
-    let (server, mut object) = (FakeServer::default(), good("a"));
+    let (server, mut object) = (Cluster::new(), good("a"));
     object["metadata"] = json!({ "managedFields": 7, "annotations": { LAST_APPLIED: 7 } });
     server.put("ns/a", object);
     let (whole, stripped) = (everywhere(&server).build(), everywhere(&server).strip_apply_metadata().build());

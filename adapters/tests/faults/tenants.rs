@@ -1,16 +1,20 @@
 //! One bad namespace harms only itself.
 
 use crate::*;
-use kube_lockfree::{OnDemandCache, testing::TestTracker};
-use testbed::fake::Verb;
+use kube_lockfree::OnDemandCache;
 
-fn answer_in(server: &FakeServer, namespace: &'static str, answer: Answer) {
+fn answer_in(server: &Cluster, namespace: &'static str, answer: Answer) {
     server.answer(move |it| if it.namespace() == Some(namespace) { answer.clone() } else { Answer::Serve });
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cache_stays_ready_and_names_a_new_namespace_whose_list_is_slow_or_fails() {
-    for answer in [Answer::Status(500), Answer::Hang, Answer::Serve.after(700), Answer::Status(403)] {
+    for answer in [
+        Answer::Status(500),
+        Answer::Hang,
+        Answer::Serve.after(Duration::from_secs(700)),
+        Answer::Status(403),
+    ] {
         let server = server_with(&["ns/a", "new/b"]);
         let cache = Cache::watch(within(&server, "ns"), Config::default());
         cache.ready().await.unwrap();
@@ -34,7 +38,7 @@ async fn a_cache_stays_ready_and_names_a_new_namespace_whose_list_is_slow_or_fai
 #[tokio::test(start_paused = true)]
 async fn ready_still_waits_for_a_watch_that_was_added_later() {
     let (server, cache) = (server_with(&["ns/a", "new/b"]), Cache::builder().build());
-    server.answer_each(Verb::List, Answer::Serve.after(5));
+    server.answer_each(Purpose::List, Answer::Serve.after(Duration::from_secs(5)));
     for (namespace, passes_probes, listed) in [("ns", false, 1), ("new", true, 2)] {
         cache.add_watch(within(&server, namespace), Config::default());
         assert_eq!(cache.health().is_ready(), passes_probes);
@@ -63,20 +67,20 @@ async fn at_the_start_the_rest_go_on_within_a_minute_without_a_namespace_that_do
 
 #[tokio::test(start_paused = true)]
 async fn fetches_that_hang_in_some_namespaces_delay_none_in_another() {
-    let (server, hung) = (FakeServer::default(), ["bad-0", "bad-1", "bad-2", "bad-3"]);
+    let (server, hung) = (Cluster::new(), ["bad-0", "bad-1", "bad-2", "bad-3"]);
     for (namespace, number) in
         hung.iter().chain(&["ns"]).flat_map(|it| (0..200).map(move |number| (it, number)))
     {
         server.put(&format!("{namespace}/{number}"), good(""));
     }
-    server.answer(|it| match it.verb {
-        Verb::Get if it.namespace() != Some("ns") => Answer::Hang,
-        Verb::Get => Answer::Serve.after(1),
+    server.answer(|it| match Purpose::of(it) {
+        Purpose::Get if it.namespace() != Some("ns") => Answer::Hang,
+        Purpose::Get => Answer::Serve.after(Duration::from_secs(1)),
         _ => Answer::Serve,
     });
     let cache: OnDemandCache<ConfigMap> = OnDemandCache::watch(Api::all(server.client()), Config::default());
-    let mut tracker = TestTracker::new(cache.metadata().controller()).await.unwrap();
-    let reads = tracker.reads(&cache.metadata().get("ns", "0").unwrap());
+    let mut tracker = Tracker::start(cache.metadata().controller()).await;
+    let reads = tracker.reads("ns/0").await;
     let start = Instant::now();
     let of_hung = hung.map(|namespace| {
         let (reads, cache) = (reads.clone(), cache.clone());

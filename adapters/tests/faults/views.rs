@@ -2,10 +2,7 @@
 
 use crate::*;
 use k8s_openapi::api::core::v1::Secret;
-use kube_lockfree::{
-    Action, Caches, Collection, Derived, Error, ObjectKey,
-    testing::{TestCache, TestTracker},
-};
+use kube_lockfree::{Action, Caches, Collection, Derived, Error, ObjectKey};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 fn text(map: &ConfigMap) -> String {
@@ -16,7 +13,7 @@ fn values(source: &Cache<ConfigMap>) -> Derived<ObjectKey, String> {
     Derived::map("values", source, |_, _, map| Ok(Some(text(map))))
 }
 
-fn of_namespaces(server: &FakeServer, namespaces: &[&str]) -> Cache<ConfigMap> {
+fn of_namespaces(server: &Cluster, namespaces: &[&str]) -> Cache<ConfigMap> {
     let watch = |builder: CacheBuilder<_>, it: &&str| builder.watch(within(server, it), Config::default());
     namespaces.iter().fold(Cache::builder(), watch).build()
 }
@@ -26,42 +23,38 @@ fn shown<T: Debug>(answer: Result<T, Error>) -> String {
 }
 
 /// Each read is a new reconcile of `ns/owner`.
-struct Owner(TestTracker<ConfigMap>, Arc<ConfigMap>);
+struct Owner(Tracker<ConfigMap>, Arc<ConfigMap>);
 
 impl Owner {
     async fn new() -> Self {
         let (_, owners) = cached(&["ns/owner"]).await;
-        Self(TestTracker::new(owners.controller()).await.unwrap(), owners.get("ns", "owner").unwrap())
+        Self(Tracker::start(owners.controller()).await, owners.get("ns", "owner").unwrap())
     }
 
-    fn reads(&mut self) -> Reads {
-        self.0.take_triggered().unwrap();
-        self.0.reads(&self.1)
+    async fn reads(&mut self) -> Reads {
+        self.0.take_triggered().await;
+        self.0.reads("ns/owner").await
     }
 
     async fn get<C: Collection<Key = ObjectKey, Output: Debug>>(&mut self, from: &C, path: &str) -> String {
         let (namespace, name) = path.split_once('/').unwrap();
-        shown(self.reads().get(from, namespace, name).await)
+        shown(self.reads().await.get(from, namespace, name).await)
     }
 
     async fn count<C: Collection>(&mut self, from: &C, query: Query<C::Value>) -> String {
-        shown(self.reads().list(from, &query).await.map(|rows| rows.len()))
+        shown(self.reads().await.list(from, &query).await.map(|rows| rows.len()))
     }
 
-    fn is_triggered(&mut self) -> bool {
-        !self.0.take_triggered().unwrap().is_empty()
+    async fn is_triggered(&mut self) -> bool {
+        !self.0.take_triggered().await.is_empty()
     }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_reconcile_finds_its_own_row_of_a_busy_view_at_least_as_new_as_its_object() {
-    let object = |name: &str, value: u32| -> ConfigMap {
-        let mut object = good(&value.to_string());
-        object["metadata"] = json!({ "name": name });
-        serde_json::from_value(object).unwrap()
-    };
-    let maps: TestCache<ConfigMap> = TestCache::new([]).await.unwrap();
-    let numbers = Derived::map("numbers", &*maps, |_, _, map| {
+    let server = Cluster::new();
+    let maps = everywhere(&server).build();
+    let numbers = Derived::map("numbers", &maps, |_, _, map| {
         std::thread::sleep(Duration::from_micros(200));
         Ok(text(map).parse::<u32>().ok())
     });
@@ -75,7 +68,9 @@ async fn a_reconcile_finds_its_own_row_of_a_busy_view_at_least_as_new_as_its_obj
     let controller = maps.controller().run(reconcile, Arc::new(doubled));
     tokio::spawn(controller.on_result(move |map, result| _ = results.send((text(map), result.clone()))));
     for value in 0..300 {
-        maps.apply(object(&format!("n{}", value % 100 / 3), value)).await.unwrap();
+        let written = server.put(&format!("default/n{}", value % 100 / 3), good(&value.to_string()));
+        let written: ConfigMap = serde_json::from_value(written).unwrap();
+        maps.wait_for_write(&written, Duration::from_secs(60)).await.unwrap();
     }
     loop {
         let (value, result) = seen.recv().await.unwrap();
@@ -92,7 +87,7 @@ async fn a_read_of_a_view_is_as_new_as_what_the_reconcile_has_read_before() {
     let table = Arc::new(kube_lockfree::table::Table::<(), u32>::new());
     let (values, input) = (values(&cache), Arc::clone(&table));
     let copy = Derived::single("copy", move |inputs| inputs.get_by(&input, &()));
-    let reads = Owner::new().await.reads();
+    let reads = Owner::new().await.reads().await;
     for number in 0..3 {
         assert_eq!(shown(reads.get(&values, "ns", "b").await), "None");
         table.insert((), number);
@@ -143,16 +138,16 @@ async fn a_list_that_spans_a_refused_namespace_fails_unless_it_skips_what_is_una
         pass(20).await;
         assert_eq!(owner.count(&cache, Query::all()).await, "Forbidden");
         assert_eq!(owner.count(&values, Query::all()).await, "Forbidden");
-        assert_eq!(shown(owner.reads().get_by(&count, &()).await), "Forbidden");
+        assert_eq!(shown(owner.reads().await.get_by(&count, &()).await), "Forbidden");
         assert_eq!(owner.count(&values, Query::all().in_namespace("ns")).await, "1");
         assert_eq!(owner.count(&cache, Query::all().skip_unavailable()).await, "1");
         assert_eq!(owner.count(&values, Query::all().skip_unavailable()).await, "1");
 
         server.mend();
         pass(20).await;
-        assert!(owner.is_triggered());
+        assert!(owner.is_triggered().await);
         assert_eq!(owner.count(&values, Query::all().skip_unavailable()).await, "2");
-        assert_eq!(shown(owner.reads().get_by(&count, &()).await), "Some(2)");
+        assert_eq!(shown(owner.reads().await.get_by(&count, &()).await), "Some(2)");
     }
 }
 
@@ -174,14 +169,14 @@ async fn a_list_of_children_waits_or_fails_while_their_cache_lacks_the_owners_na
 
     refuse(&server, "other", 403);
     pass(20).await;
-    assert!(!owner.is_triggered(), "another tenant's refusal is none of its business");
+    assert!(!owner.is_triggered().await, "another tenant's refusal is none of its business");
     assert_eq!(owner.count(&children, Query::all().owned_by(&uid)).await, "1");
     assert_eq!(owner.count(&children, Query::all().owned_by("that of another")).await, "Forbidden");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_get_that_finds_nothing_has_the_error_of_a_forbidden_watch_with_another_selector() {
-    let (server, mut owner) = (FakeServer::default(), Owner::new().await);
+    let (server, mut owner) = (Cluster::new(), Owner::new().await);
     for tier in ["web", "db"] {
         server.put(&format!("ns/{tier}"), labelled(good(tier), "tier", tier));
     }
@@ -198,7 +193,7 @@ async fn a_get_that_finds_nothing_has_the_error_of_a_forbidden_watch_with_anothe
     );
     server.mend();
     pass(20).await;
-    assert!(owner.is_triggered());
+    assert!(owner.is_triggered().await);
     assert_eq!([owner.get(&texts, "ns/db").await, owner.get(&texts, "ns/no").await], ["Some(db)", "None"]);
 }
 
@@ -207,7 +202,7 @@ async fn a_get_of_a_view_waits_or_fails_as_one_of_its_source_does() {
     let (server, mut owner) = (server_with(&["ns/a", "refused/a", "slow/a"]), Owner::new().await);
     server.answer(|it| match it.namespace() {
         Some("refused") => Answer::Status(403),
-        Some("slow") => Answer::Serve.after(10),
+        Some("slow") => Answer::Serve.after(Duration::from_secs(10)),
         _ => Answer::Serve,
     });
     let values = values(&of_namespaces(&server, &["ns", "refused", "slow"]));
@@ -245,7 +240,7 @@ async fn a_source_row_that_fails_is_the_error_of_each_read_that_it_could_change(
     for (name, expected) in
         [("a", "Some(first)"), ("m", "Undecodable"), ("no", "Undecodable"), ("z", "Undecodable")]
     {
-        assert_eq!(shown(owner.reads().get_by(&by_name, name).await), expected, "{name}");
+        assert_eq!(shown(owner.reads().await.get_by(&by_name, name).await), expected, "{name}");
     }
 
     let input = by_name.clone();
@@ -254,9 +249,9 @@ async fn a_source_row_that_fails_is_the_error_of_each_read_that_it_could_change(
 
     first.put("ns/m", good("mended"));
     pass(1).await;
-    assert!(owner.is_triggered());
+    assert!(owner.is_triggered().await);
     for (name, expected) in [("m", "Some(mended)"), ("no", "None"), ("z", "Some(first)")] {
-        assert_eq!(shown(owner.reads().get_by(&by_name, name).await), expected, "{name}");
+        assert_eq!(shown(owner.reads().await.get_by(&by_name, name).await), expected, "{name}");
     }
     assert_eq!(owner.get(&merged, "ns/m").await, "Some(mended)");
 }
@@ -281,7 +276,7 @@ async fn a_function_that_panics_on_one_object_is_that_objects_error() {
         text(map)
     }
 
-    async fn check(server: &FakeServer, source: &impl Collection<Key = ObjectKey, Output: Debug>) {
+    async fn check(server: &Cluster, source: &impl Collection<Key = ObjectKey, Output: Debug>) {
         let mut owner = Owner::new().await;
         for (value, expected) in
             [("hunter2", "Panicked"), ("mended", "Some(mended)"), ("hunter2", "Panicked")]
@@ -297,7 +292,7 @@ async fn a_function_that_panics_on_one_object_is_that_objects_error() {
             assert_eq!(owner.get(source, "ns/bomb").await, expected);
             server.put("ns/bomb", good(if value == "mended" { "hunter2" } else { "mended" }));
             pass(1).await;
-            assert!(owner.is_triggered());
+            assert!(owner.is_triggered().await);
         }
         server.put("ns/bomb", good("hunter2"));
     }
@@ -399,9 +394,10 @@ async fn a_timed_out_namespace_that_no_row_reads_fails_no_list_of_the_view() {
 async fn the_graph_shows_the_views_behind_a_read() {
     let (_server, cache) = cached(&["ns/a"]).await;
     let lengths = Derived::map("lengths", &values(&cache), |_, _, it| Ok(Some(it.len())));
-    let mut tracker = TestTracker::new(cache.controller().keep_graph()).await.unwrap();
-    tracker.reads(&cache.get("ns", "a").unwrap()).get(&lengths, "ns", "a").await.unwrap();
-    let graph = tracker.graph().unwrap();
+    let mut tracker = Tracker::start(cache.controller().keep_graph()).await;
+    tracker.reads("ns/a").await.get(&lengths, "ns", "a").await.unwrap();
+    tracker.take_triggered().await;
+    let graph = tracker.handle.graph().unwrap();
     assert_eq!(
         serde_json::to_value(&graph.read_by("ns", "a").views).unwrap(),
         json!([{ "name": "values", "inputs": ["ConfigMap"] }, { "name": "lengths", "inputs": ["values"] }])

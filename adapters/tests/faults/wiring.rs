@@ -4,7 +4,6 @@ use crate::{support::drain, *};
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::{ApiResource, DynamicObject};
 use kube_lockfree::{ControllerBuilder, DynamicWatches};
-use testbed::fake::Verb;
 
 /// Each reconcile reads `ns/x` of the cache that `inputs` gives at the time.
 fn reading(
@@ -57,19 +56,20 @@ async fn the_reads_of_helpers_and_of_joined_futures_all_hold_and_go_when_no_long
 async fn a_controller_that_is_dropped_can_be_started_again_on_the_same_caches() {
     let (log, (owner_server, owners), (server, inputs)) =
         (Log::start(), cached(&["ns/a", "ns/b"]).await, cached(&[]).await);
-    for present in [&["a", "b"][..], &["a"]] {
+    // Until a cache has seen an object, a read depends on the name with and without its namespace.
+    for (present, edges) in [(&["a", "b"][..], 4), (&["a"], 1)] {
         let (builder, cache) = (owners.controller(), inputs.clone());
         let (handle, running) = (builder.handle(), reading(builder, move || cache.clone()));
         pass(1).await;
         assert_eq!(running.take(), present);
-        assert_eq!(handle.edges(), present.len() * 2, "with and without the namespace, for each owner");
+        assert_eq!(handle.edges(), edges);
         server.put("other/x", good(""));
-        server.put("x", good(""));
+        server.put("ns/x", good(""));
         pass(1).await;
         assert_eq!(running.take(), present);
 
         drop(running);
-        owner_server.delete(&["ns/b"]);
+        owner_server.remove(&["ns/b"]);
         pass(1).await;
         assert_eq!(handle.edges(), 0);
         assert_eq!(log.lines_with("ERROR"), NOTHING);
@@ -112,12 +112,12 @@ async fn a_watch_of_another_kind_is_reported_and_brings_nothing() {
     let (watches, mut sightings) = DynamicWatches::new("test");
     watches.add(of_secrets(), &map, Config::default());
     assert_eq!(drain(&mut sightings), ["WrongKind"]);
-    assert_eq!(secrets.requests(Verb::List).len(), 0);
+    assert_eq!(secrets.requests_to(Purpose::List).len(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_wait_with_no_patience_always_passes_a_write_that_was_seen_and_never_one_that_was_not() {
-    let server = FakeServer::default();
+    let server = Cluster::new();
     let written: ConfigMap = serde_json::from_value(server.put("ns/a", good(""))).unwrap();
     let cache = everywhere(&server).build();
     cache.ready().await.unwrap();
@@ -143,7 +143,7 @@ async fn the_wait_for_the_removal_of_the_last_finalizer_lasts_until_the_object_i
     let wait =
         async || cache.wait_for_write(&response, Duration::from_secs(5)).await.map_err(|error| error.kind());
     assert_eq!(wait().await, Err(ErrorKind::TimedOut));
-    server.delete(&["ns/a"]);
+    server.remove(&["ns/a"]);
     assert_eq!(wait().await, Ok(()));
     assert_eq!(cache.get("ns", "a"), None);
 }

@@ -3,10 +3,7 @@
 use crate::{support::*, *};
 use futures::FutureExt;
 use kube::runtime::reflector::ObjectRef;
-use kube_lockfree::{
-    Action, CauseKind, ControllerBuilder, Error, Query, Reads, source,
-    testing::{TestCache, TestTracker},
-};
+use kube_lockfree::{Action, CauseKind, ControllerBuilder, Error, Query, Reads, source};
 use std::{
     io, mem,
     sync::{Arc, Mutex},
@@ -86,16 +83,16 @@ async fn a_requeue_is_its_own_cause_and_triggers_during_a_reconcile_are_merged()
     assert_eq!(*causes.lock().unwrap(), ["start", "own change, ConfigMap ns/child added", "requeue"]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn thousands_of_causes_are_eight_and_a_count() -> Result<(), Error> {
-    let owners = TestCache::new([object("ns/a@1")]).await?;
-    let children = TestCache::new((0..2000).map(|number| object(&format!("ns/{number}@1 owner=a")))).await?;
-    let mut tracker = TestTracker::new(owners.controller().owns(&children)).await?;
+    let owners = Fed::new([object("ns/a@1")]).await;
+    let children = Fed::new((0..2000).map(|number| object(&format!("ns/{number}@1 owner=a")))).await;
+    let mut tracker = Tracker::start(owners.controller().owns(&*children)).await;
+    let _running = tracker.reads("ns/a").await;
     for number in 0..2000 {
-        children.apply(object(&format!("ns/{number}@1 owner=a"))).await?;
+        children.apply(object(&format!("ns/{number}@1 owner=a"))).await;
     }
-    assert_eq!(tracker.take_triggered()?, ["ns/a"]);
-    let causes = tracker.causes(&object("ns/a@1"));
+    let causes = tracker.take_causes().await.remove("ns/a").unwrap();
     let first = &causes.named()[0];
     assert_eq!(
         (first.kind(), first.origin(), first.object()),
@@ -105,19 +102,19 @@ async fn thousands_of_causes_are_eight_and_a_count() -> Result<(), Error> {
     Ok(())
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_list_names_what_entered_it_and_a_deleted_owner_leaves_no_causes() -> Result<(), Error> {
-    let (owners, inputs) = (TestCache::new([object("ns/a@1")]).await?, TestCache::new([]).await?);
-    let (owner, mut tracker) = (object("ns/a@1"), TestTracker::new(owners.controller()).await?);
-    tracker.reads(&owner).list(&inputs, &Query::all()).await?;
-    inputs.apply(object("ns/new@1")).await?;
-    tracker.take_triggered()?;
-    assert_eq!(tracker.causes(&owner).to_string(), "ConfigMap ns/new added");
+    let (owners, inputs) = (Fed::new([object("ns/a@1")]).await, Fed::new([]).await);
+    let mut tracker = Tracker::start(owners.controller()).await;
+    tracker.reads("ns/a").await.list(&*inputs, &Query::all()).await?;
+    inputs.apply(object("ns/new@1")).await;
+    assert_eq!(tracker.take_causes().await["ns/a"].to_string(), "ConfigMap ns/new added");
 
-    owners.apply(owner.clone()).await?;
-    assert_eq!(tracker.take_triggered()?, ["ns/a"]);
-    owners.delete("ns", "a").await?;
-    assert_eq!(tracker.take_triggered()?, NOBODY);
-    assert!(tracker.causes(&owner).is_empty());
+    tracker.reads("ns/a").await.list(&*inputs, &Query::all()).await?;
+    inputs.delete("ns", "new").await;
+    owners.delete("ns", "a").await;
+    assert_eq!(tracker.take_triggered().await, NOBODY);
+    owners.apply(object("ns/a@1 uid=B")).await;
+    assert_eq!(tracker.take_causes().await["ns/a"].to_string(), "own change");
     Ok(())
 }

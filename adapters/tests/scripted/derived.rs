@@ -2,11 +2,7 @@
 
 use crate::{support::drain, *};
 use kube::{core::Selector, runtime::reflector::ObjectRef};
-use kube_lockfree::{
-    ChangeFilter, Health, KeyRef, ObjectKey, Query,
-    table::Table,
-    testing::{TestCache, TestTracker},
-};
+use kube_lockfree::{ChangeFilter, Health, KeyRef, ObjectKey, Query, table::Table};
 
 /// For each service, the `ip` of each pod that has its `app`.
 pub fn addresses(services: &Cache<ConfigMap>, pods: &Cache<ConfigMap>) -> (Derived<ObjectKey, String>, Runs) {
@@ -21,8 +17,8 @@ pub fn addresses(services: &Cache<ConfigMap>, pods: &Cache<ConfigMap>) -> (Deriv
     (derived, runs)
 }
 
-async fn cache(objects: &[&str]) -> TestCache<ConfigMap> {
-    TestCache::new(objects.iter().map(|text| object(text))).await.unwrap()
+async fn cache(objects: &[&str]) -> Fed {
+    Fed::new(objects.iter().map(|text| object(text))).await
 }
 
 #[tokio::test(start_paused = true)]
@@ -56,7 +52,7 @@ async fn only_the_rows_whose_reads_changed_run_again_and_an_equal_result_wakes_n
     assert_eq!(runs.take(), 0, "what is no longer read is no dependency");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn collections_chain_and_join_with_indexes_tables_and_single_values() {
     let (pods, ports) =
         (cache(&["ns/a@1 http=web grpc=web", "ns/b@1 http=db"]).await, Arc::new(Table::new()));
@@ -79,12 +75,12 @@ async fn collections_chain_and_join_with_indexes_tables_and_single_values() {
     assert_eq!((sum.value(), listeners.list(&of_web).len()), (Some(80.into()), 2));
 
     ports.insert("grpc".into(), 9000);
-    pods.apply(object("ns/b@1 http=web")).await.unwrap();
+    pods.apply(object("ns/b@1 http=web")).await;
     sum.catch_up().await.unwrap();
     assert_eq!(sum.value(), Some(9160.into()));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_merge_shares_rows_and_prefers_the_earlier_source() {
     let (near, far) =
         (cache(&["ns/both@1 at=near"]).await, cache(&["ns/both@1 at=far", "ns/far@1 at=far"]).await);
@@ -95,7 +91,7 @@ async fn a_merge_shares_rows_and_prefers_the_earlier_source() {
     assert!(Arc::ptr_eq(&merged.get(&KeyRef::new("ns", "far")).unwrap(), &far.get("ns", "far").unwrap()));
     assert_eq!(merged.conflicts()[0].0, ObjectKey::new("ns", "both"));
 
-    near.delete("ns", "both").await.unwrap();
+    near.delete("ns", "both").await;
     places.catch_up().await.unwrap();
     assert_eq!(rows(&places), ["ns/both: far", "ns/far: far"]);
     assert_eq!(places.health(), Health::Healthy);
@@ -104,14 +100,14 @@ async fn a_merge_shares_rows_and_prefers_the_earlier_source() {
     of_nothing.ready().await.unwrap();
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_reconcile_is_triggered_by_the_rows_that_it_reads_or_watches() {
     let (services, pods) = (cache(&["ns/web@1 app=web", "ns/db@1 app=db"]).await, cache(&[]).await);
     let owners = cache(&["ns/get@1", "ns/list@1", "ns/part@1", "ns/parts@1", "ns/table@1", "ns/db@1"]).await;
     let ((derived, _), settings) = (addresses(&services, &pods), Arc::new(Table::<&str, u8>::new()));
     let same_name = |key: &ObjectKey, _: &String| [ObjectRef::new(key.as_key_ref().name).within("ns")];
     let builder = owners.controller().keep_graph().watches_rows(&derived, same_name);
-    let mut tracker = TestTracker::new(builder).await.unwrap();
+    let mut tracker = Tracker::start(builder).await;
     let (web, all) = (ObjectKey::new("ns", "web"), Query::all());
     for (pod, expected) in [
         ("ns/a@1 app=web ip=1", "get list part parts"),
@@ -119,25 +115,30 @@ async fn a_reconcile_is_triggered_by_the_rows_that_it_reads_or_watches() {
         ("ns/b@1 app=db ip=3", "db list parts"),
         ("ns/c@1 app=db", ""),
     ] {
-        let mut reads = |name: &str| tracker.reads(&owners.get("ns", name).unwrap());
-        assert_eq!(reads("get").get_by(&derived, &web).await.unwrap(), derived.get(&web));
-        assert_eq!(reads("list").list(&derived, &all).await.unwrap().len(), 2);
-        let length = reads("part").get_by(&derived.part(String::len), &web).await.unwrap();
+        assert_eq!(tracker.reads("ns/get").await.get_by(&derived, &web).await.unwrap(), derived.get(&web));
+        assert_eq!(tracker.reads("ns/list").await.list(&derived, &all).await.unwrap().len(), 2);
+        let length = tracker.reads("ns/part").await.get_by(&derived.part(String::len), &web).await.unwrap();
         assert_eq!(length, derived.get(&web).map(|row| row.len()));
-        assert_eq!(reads("parts").list(&derived.part(String::len), &all).await.unwrap().len(), 2);
-        assert_eq!(reads("table").get_by(&settings, &"level").await.unwrap(), None);
-        pods.apply(object(pod)).await.unwrap();
+        assert_eq!(
+            tracker.reads("ns/parts").await.list(&derived.part(String::len), &all).await.unwrap().len(),
+            2
+        );
+        assert_eq!(tracker.reads("ns/table").await.get_by(&settings, &"level").await.unwrap(), None);
+        pods.apply(object(pod)).await;
         derived.catch_up().await.unwrap();
-        assert_eq!(tracker.take_triggered().unwrap().join(" ").replace("ns/", ""), expected);
+        let causes = tracker.take_causes().await;
+        assert!(causes.get("ns/db").is_none_or(|causes| causes.to_string() == "addresses ns/db changed"));
+        assert_eq!(Vec::from_iter(causes.into_keys()).join(" ").replace("ns/", ""), expected);
     }
     assert_eq!(
-        tracker.graph().unwrap().reading(&derived, "ns", "web").readers(),
+        tracker.handle.graph().unwrap().reading(&derived, "ns", "web").readers(),
         ["ns/get", "ns/list", "ns/part", "ns/parts"]
     );
-    assert_eq!(tracker.causes(&owners.get("ns", "db").unwrap()).to_string(), "addresses ns/db changed");
     settings.insert("level", 1);
-    assert_eq!(tracker.take_triggered().unwrap(), ["ns/table"]);
-    assert_eq!(tracker.causes(&owners.get("ns", "table").unwrap()).to_string(), "table added");
+    let causes = Vec::from_iter(
+        tracker.take_causes().await.into_iter().map(|(owner, causes)| format!("{owner}: {causes}")),
+    );
+    assert_eq!(causes, ["ns/table: table added"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -151,7 +152,7 @@ async fn a_filtered_source_computes_nothing_for_the_updates_that_it_ignores() {
     assert_eq!(runs.take(), 1);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_burst_is_computed_once_and_published_in_one_commit() {
     let (source, input) = (Arc::new(Table::<u32, ()>::new()), Arc::new(Table::<(), u32>::new()));
     source.apply((0..3000).map(|key| (key, Some(()))));
@@ -172,7 +173,7 @@ async fn a_burst_is_computed_once_and_published_in_one_commit() {
     assert_eq!(runs.take(), 3000);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_slow_function_leaves_the_thread_to_other_tasks_between_rows() {
     let (source, runs) = (Arc::new(Table::<u32, ()>::new()), Runs::default());
     source.apply((0..100).map(|key| (key, Some(()))));
@@ -211,8 +212,8 @@ async fn dropping_the_last_handle_stops_the_work_and_frees_the_rows_and_the_inpu
     let (derived, _) = addresses(&services, &pods);
     let lengths = Derived::map("lengths", &derived, |_, _, addresses| Ok(Some(addresses.len())));
     let owners = cache(&["ns/owner@1"]).await;
-    let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
-    let (web, reads) = (ObjectKey::new("ns", "web"), tracker.reads(&owners.get("ns", "owner").unwrap()));
+    let mut tracker = Tracker::start(owners.controller()).await;
+    let (web, reads) = (ObjectKey::new("ns", "web"), tracker.reads("ns/owner").await);
     let length = Arc::downgrade(&reads.get_by(&lengths, &web).await.unwrap().unwrap());
     let (row, events) = (Arc::downgrade(&derived.get(&web).unwrap()), lengths.subscribe());
     drop((services, pods, derived, lengths));
@@ -225,7 +226,7 @@ async fn dropping_the_last_handle_stops_the_work_and_frees_the_rows_and_the_inpu
 
     drop(events);
     settle().await;
-    assert_eq!(tracker.take_triggered().unwrap(), ["ns/owner"]);
+    assert_eq!(tracker.take_triggered().await, ["ns/owner"]);
     assert_eq!((row.strong_count(), length.strong_count()), (0, 0));
     assert_eq!((of_services.0.is_closed(), of_pods.0.is_closed()), (true, true));
 }

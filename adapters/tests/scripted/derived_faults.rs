@@ -2,11 +2,7 @@
 
 use crate::{derived::addresses, support::drain, *};
 use futures::FutureExt;
-use kube_lockfree::{
-    Error, ErrorKind, Health, ObjectKey, Query,
-    table::Table,
-    testing::{TestCache, TestTracker},
-};
+use kube_lockfree::{Error, ErrorKind, Health, ObjectKey, Query, table::Table};
 use std::sync::OnceLock;
 
 fn kinds(health: &Health) -> Vec<ErrorKind> {
@@ -22,9 +18,9 @@ async fn nothing_is_published_from_a_source_or_an_input_that_has_not_listed() {
     });
     let input = derived.clone();
     let count = Derived::single("count", move |inputs| Ok(inputs.list(&input, &Query::all())?.len()));
-    let owners = TestCache::new([object("ns/owner@1")]).await.unwrap();
-    let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
-    let (reads, web) = (tracker.reads(&owners.get("ns", "owner").unwrap()), ObjectKey::new("ns", "web"));
+    let owners = Fed::new([object("ns/owner@1")]).await;
+    let mut tracker = Tracker::start(owners.controller()).await;
+    let (reads, web) = (tracker.reads("ns/owner").await, ObjectKey::new("ns", "web"));
     let mut read = reads.get_by(&derived, &web).boxed();
 
     of_services.send([Event::Init, Event::InitApply(object("ns/web@1 app=web"))]).await;
@@ -41,7 +37,7 @@ async fn nothing_is_published_from_a_source_or_an_input_that_has_not_listed() {
     assert_eq!((careless.value(), count.value()), (Some(1.into()), Some(1.into())));
     assert_eq!(read.await.unwrap().as_deref().unwrap(), "1");
     assert_eq!(count.health(), Health::Healthy);
-    assert_eq!(tracker.take_triggered().unwrap(), NOBODY);
+    assert_eq!(tracker.take_triggered().await, NOBODY);
 }
 
 #[tokio::test(start_paused = true)]
@@ -52,9 +48,8 @@ async fn a_row_that_fails_keeps_its_last_value_and_fails_only_its_own_readers() 
     });
     let doubled = Derived::map("doubled", &numbers, |_, _, number| Ok(Some(number * 2)));
     doubled.ready().await.unwrap();
-    let (mut events, mut tracker) =
-        (numbers.subscribe(), TestTracker::new(source.controller()).await.unwrap());
-    let reads = tracker.reads(&source.get("ns", "never").unwrap());
+    let (mut events, mut tracker) = (numbers.subscribe(), Tracker::start(source.controller()).await);
+    let reads = tracker.reads("ns/never").await;
     let read = async |name: &str| {
         let row = reads.get(&doubled.part(|it| *it), "ns", name).await;
         row.map_err(|error| error.kind())
@@ -65,7 +60,7 @@ async fn a_row_that_fails_keeps_its_last_value_and_fails_only_its_own_readers() 
     );
 
     script.apply("ns/a@2 n=hunter2").await;
-    assert_eq!(tracker.take_triggered().unwrap(), ["ns/a", "ns/never"]);
+    assert_eq!(tracker.take_triggered().await, ["ns/a", "ns/never"]);
     script.apply("ns/b@3 n=3").await;
     assert_eq!(rows(&doubled), ["ns/a: 2", "ns/b: 6"]);
     assert_eq!([read("a").await, read("b").await], [Err(ErrorKind::Failed), Ok(Some(6))]);
@@ -77,9 +72,9 @@ async fn a_row_that_fails_keeps_its_last_value_and_fails_only_its_own_readers() 
     );
     assert_eq!(numbers.health().errors()[1].object(), Some(("ns", "never")));
 
-    tracker.take_triggered().unwrap();
+    tracker.take_triggered().await;
     script.apply("ns/a@4 n=1").await;
-    assert_eq!(tracker.take_triggered().unwrap(), ["ns/a", "ns/never"], "though the row is as it was");
+    assert_eq!(tracker.take_triggered().await, ["ns/a", "ns/never"], "though the row is as it was");
     assert_eq!(read("a").await, Ok(Some(2)));
     script.delete("ns/never@5").await;
     assert_eq!(read("never").await, Ok(None));
@@ -117,9 +112,9 @@ async fn a_source_that_stops_stops_all_that_follow_it() {
     let first = Derived::map("first", &source, |_, _, _| Ok(Some(())));
     let (input, chained) = (first.clone(), Derived::map("chained", &first, |_, _, ()| Ok(Some(()))));
     let reader = Derived::single("reader", move |inputs| inputs.get(&input, "ns", "other"));
-    let owners = TestCache::new([object("ns/owner@1")]).await.unwrap();
-    let (mut events, mut tracker) = (first.subscribe(), TestTracker::new(owners.controller()).await.unwrap());
-    let reads = tracker.reads(&owners.get("ns", "owner").unwrap());
+    let owners = Fed::new([object("ns/owner@1")]).await;
+    let (mut events, mut tracker) = (first.subscribe(), Tracker::start(owners.controller()).await);
+    let reads = tracker.reads("ns/owner").await;
     reads.get(&chained, "ns", "a").await.unwrap();
 
     drop(script);
@@ -129,7 +124,7 @@ async fn a_source_that_stops_stops_all_that_follow_it() {
     }
     assert_eq!(reader.catch_up().await.unwrap_err().kind(), ErrorKind::Stopped);
     assert_eq!(reads.get(&chained, "ns", "a").await.unwrap_err().kind(), ErrorKind::Stopped);
-    assert_eq!(tracker.take_triggered().unwrap_err().kind(), ErrorKind::Stopped);
+    assert_eq!(kinds(&tracker.handle.health()), [ErrorKind::Stopped]);
     assert_eq!(drain(&mut events).last().unwrap(), "Stopped");
     assert_eq!(rows(&first), ["ns/a: ()"]);
 }

@@ -17,7 +17,8 @@ mod selectors;
 mod storeless;
 #[path = "../support/mod.rs"]
 mod support;
-mod testing;
+#[path = "../support/tracker.rs"]
+mod tracker;
 
 use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -29,12 +30,14 @@ use kube::{
 use kube_lockfree::{Cache, CacheBuilder, Derived, RowKey};
 use std::{
     fmt::Debug,
+    ops::Deref,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
+use tracker::Tracker;
 
 const NOBODY: [&str; 0] = [];
 
@@ -137,5 +140,48 @@ impl Script {
         let status = Status::failure("scripted", "").with_code(code).boxed();
         self.0.unbounded_send(Err(watcher::Error::WatchError(status))).unwrap();
         tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
+
+/// A cache whose script gives each object the next version.
+struct Fed {
+    script: Script,
+    cache: Cache<ConfigMap>,
+    version: AtomicUsize,
+}
+
+impl Fed {
+    async fn new(objects: impl IntoIterator<Item = ConfigMap>) -> Self {
+        Self::named("ConfigMap", objects).await
+    }
+
+    async fn named(name: &str, objects: impl IntoIterator<Item = ConfigMap>) -> Self {
+        let (script, cache) = Script::feeding(Cache::builder().name(name));
+        let this = Self { script, cache, version: AtomicUsize::new(1) };
+        let listed = objects.into_iter().map(|object| Event::InitApply(this.versioned(object)));
+        this.script.send([Event::Init].into_iter().chain(listed).chain([Event::InitDone])).await;
+        this
+    }
+
+    fn versioned(&self, mut object: ConfigMap) -> ConfigMap {
+        object.metadata.resource_version = Some(self.version.fetch_add(1, Relaxed).to_string());
+        object
+    }
+
+    async fn apply(&self, object: ConfigMap) {
+        self.script.send([Event::Apply(self.versioned(object))]).await;
+    }
+
+    async fn delete(&self, namespace: &str, name: &str) {
+        let last = ConfigMap::clone(&self.get(namespace, name).unwrap());
+        self.script.send([Event::Delete(self.versioned(last))]).await;
+    }
+}
+
+impl Deref for Fed {
+    type Target = Cache<ConfigMap>;
+
+    fn deref(&self) -> &Cache<ConfigMap> {
+        &self.cache
     }
 }

@@ -1,6 +1,6 @@
-use crate::{Script, object};
+use crate::{Script, Tracker, object};
 use kube::runtime::watcher::Event;
-use kube_lockfree::{Cache, Health, testing::TestTracker};
+use kube_lockfree::{Cache, Health};
 use std::{cell::Cell, io};
 
 #[tokio::test(start_paused = true)]
@@ -26,12 +26,13 @@ async fn debug_never_shows_contents() {
     secret.data = Some([("password".into(), "hunter2".into())].into());
     script.send([Event::Apply(secret.clone())]).await;
     let (snapshot, builder) = (cache.snapshot(), cache.controller());
-    let mut tracker = TestTracker::new(cache.controller()).await.unwrap();
-    let reads = tracker.reads(&secret);
+    let mut tracker = Tracker::start(cache.controller()).await;
+    let reads = tracker.reads("ns/a").await;
     let events = crate::support::drain(&mut events);
     let shown = format!(
-        "{cache:?} {snapshot:?} {:?} {builder:?} {tracker:?} {reads:?} {events:?} {:?}",
+        "{cache:?} {snapshot:?} {:?} {builder:?} {:?} {reads:?} {events:?} {:?}",
         snapshot.iter(),
+        tracker.handle,
         cache.stats()
     );
     assert!(shown.contains("ns/a@1") && !shown.contains("hunter2"), "{shown}");

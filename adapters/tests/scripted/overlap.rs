@@ -11,9 +11,9 @@ use kube::{
 use kube_lockfree::{
     Cache, DynamicWatches, Error, ResourceVersionMap, Scope, Sighting, deduplicate, source::BoxSource,
 };
+use kube_lockfree_testing::Cluster;
 use serde_json::json;
 use std::time::Duration;
-use testbed::fake::FakeServer;
 use tokio::time::{sleep, timeout};
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -96,11 +96,11 @@ async fn deduplicate_drops_the_delete_of_an_object_whose_name_was_taken_again() 
 }
 
 /// A server that lists nothing, and sends what it is given with the object before the type, as `json!` does.
-struct Wire(FakeServer);
+struct Wire(Cluster);
 
 impl Wire {
     fn new() -> (Self, Client) {
-        let server = FakeServer::default();
+        let server = Cluster::new();
         (Self(server.clone()), server.client())
     }
 

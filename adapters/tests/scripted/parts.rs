@@ -3,32 +3,30 @@
 use crate::{support::Running, *};
 use futures::FutureExt;
 use kube::core::Selector;
-use kube_lockfree::{
-    ChangeFilter, Query,
-    testing::{TestCache, TestTracker},
-};
+use kube_lockfree::{ChangeFilter, Query};
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_part_triggers_only_when_it_differs_or_its_object_comes_or_goes() {
-    let owners = TestCache::new(["get@1", "list@1", "whole@1"].map(object)).await.unwrap();
-    let pods = TestCache::new([object("ns/p@1 app=web ip=1")]).await.unwrap();
-    let mut tracker = TestTracker::new(owners.controller().keep_graph()).await.unwrap();
+    let owners = Fed::new(["get@1", "list@1", "whole@1"].map(object)).await;
+    let pods = Fed::new([object("ns/p@1 app=web ip=1")]).await;
+    let mut tracker = Tracker::start(owners.controller().keep_graph()).await;
     let web = Query::all().matching(Selector::from_iter([("app", "web")]));
     let mut triggered_by = async |edits: &[&str]| {
         let [get, list, whole] =
-            ["get", "list", "whole"].map(|name| tracker.reads(&owners.get("default", name).unwrap()));
+            [tracker.reads("get").await, tracker.reads("list").await, tracker.reads("whole").await];
         let ip = get.get(&pods.part(|pod| label(pod, "ip")), "ns", "p").await.unwrap();
-        assert_eq!(ip, whole.get(&pods, "ns", "p").await.unwrap().map(|pod| label(&pod, "ip")));
+        assert_eq!(ip, whole.get(&*pods, "ns", "p").await.unwrap().map(|pod| label(&pod, "ip")));
         let ips = list.list(&pods.part(|pod| label(pod, "ip")), &web).await.unwrap();
         assert_eq!(ips, Vec::from_iter(pods.list(&web).iter().map(|pod| label(pod, "ip"))));
-        assert_eq!(tracker.graph().unwrap().readers().len(), 3);
+        assert_eq!(tracker.take_triggered().await, NOBODY);
+        assert_eq!(tracker.handle.graph().unwrap().readers().len(), 3);
         for edit in edits {
             match *edit {
-                "delete" => drop(pods.delete("ns", "p").await.unwrap()),
-                edit => drop(pods.apply(object(&format!("ns/p@1 {edit}"))).await.unwrap()),
+                "delete" => pods.delete("ns", "p").await,
+                edit => pods.apply(object(&format!("ns/p@1 {edit}"))).await,
             }
         }
-        tracker.take_triggered().unwrap().join(" ").replace("default/", "")
+        tracker.take_triggered().await.join(" ")
     };
     assert_eq!(triggered_by(&["app=web ip=1 noise=1"; 30]).await, "whole");
     assert_eq!(triggered_by(&["app=web ip=2"]).await, "get list whole");
@@ -39,25 +37,25 @@ async fn a_part_triggers_only_when_it_differs_or_its_object_comes_or_goes() {
     assert_eq!(triggered_by(&["app=web"]).await, "get list whole");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn two_parts_of_one_object_are_tracked_apart() {
-    let owners = TestCache::new(["a@1", "b@1"].map(object)).await.unwrap();
-    let inputs = TestCache::new([object("ns/in@1 a=1 b=1")]).await.unwrap();
-    let mut tracker = TestTracker::new(owners.controller()).await.unwrap();
-    let [a, b] = ["a", "b"].map(|name| tracker.reads(&owners.get("default", name).unwrap()));
+    let owners = Fed::new(["a@1", "b@1"].map(object)).await;
+    let inputs = Fed::new([object("ns/in@1 a=1 b=1")]).await;
+    let mut tracker = Tracker::start(owners.controller()).await;
+    let [a, b] = [tracker.reads("a").await, tracker.reads("b").await];
     a.get(&inputs.part(|it| label(it, "a")), "ns", "in").await.unwrap();
     b.get(&inputs.part(|it| label(it, "b")), "ns", "in").await.unwrap();
-    inputs.apply(object("ns/in@1 a=1 b=2")).await.unwrap();
-    assert_eq!(tracker.take_triggered().unwrap(), ["default/b"]);
-    inputs.apply(object("ns/in@1 a=2 b=2")).await.unwrap();
-    assert_eq!(tracker.take_triggered().unwrap(), ["default/a"]);
+    inputs.apply(object("ns/in@1 a=1 b=2")).await;
+    assert_eq!(tracker.take_triggered().await, ["b"]);
+    inputs.apply(object("ns/in@1 a=2 b=2")).await;
+    assert_eq!(tracker.take_triggered().await, ["a"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reconciler_that_lists_its_own_kind_and_writes_a_timestamp_comes_to_rest() {
     const ENOUGH: usize = 50;
     for (reads_a_part, expected) in [(false, ENOUGH..usize::MAX), (true, 2..3)] {
-        let cache = TestCache::new(["a@1 generation=1", "b@1 generation=1"].map(object)).await.unwrap();
+        let cache = Fed::new(["a@1 generation=1", "b@1 generation=1"].map(object)).await;
         let (cache, runs) = (Arc::new(cache), Runs::default());
         let (peers, counted) = (Arc::clone(&cache), runs.clone());
         let _running =
@@ -67,10 +65,10 @@ async fn a_reconciler_that_lists_its_own_kind_and_writes_a_timestamp_comes_to_re
                     if reads_a_part {
                         reads.list(&peers.part(|peer| peer.metadata.generation), &Query::all()).await?;
                     } else {
-                        reads.list(&peers, &Query::all()).await?;
+                        reads.list(&**peers, &Query::all()).await?;
                     }
                     if now < ENOUGH {
-                        peers.apply(object(&format!("{}@1 generation=1 at={now}", owner.name_any()))).await?;
+                        peers.apply(object(&format!("{}@1 generation=1 at={now}", owner.name_any()))).await;
                     }
                     Ok(())
                 };

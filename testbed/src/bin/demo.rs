@@ -58,7 +58,7 @@ async fn on_a_cluster(size: Size) -> Result<()> {
 }
 
 fn in_process(size: Size) -> Result<()> {
-    println!("No control plane: driving the same adapters from a fake server in this process instead.\n");
+    println!("No control plane: driving the same adapters from an in-memory server instead.\n");
     let report = simulation::run(1, simulation::Scale { names: size.apps, steps: size.apps * 4 });
     println!("changes          {}", report.changes);
     println!("reconciles       {}", report.reconciles);

@@ -33,8 +33,8 @@ fn version(object: &ConfigMap) -> u64 {
 impl Writer {
     pub(super) fn new(owners: &Server, children: &Server) -> Self {
         Self {
-            owners: track_writes(owners.fake.client()),
-            children: track_writes(children.fake.client()),
+            owners: track_writes(owners.cluster.client()),
+            children: track_writes(children.cluster.client()),
             cache: Cache::watch(children.api(), Config::default()),
             noted_at: Mutex::default(),
             faults: Mutex::default(),
@@ -68,18 +68,19 @@ impl Writer {
 }
 
 pub(super) fn delete_a_child(children: &Server, rng: &mut Rng) {
-    if let Some(path) = rng.choice(children.fake.objects().into_keys()) {
-        children.fake.delete(&[&path]);
+    if let Some(child) = rng.choice(children.cluster.list::<Secret>()) {
+        children
+            .cluster
+            .delete::<Secret>(&child.namespace().unwrap_or_default(), &child.name_any())
+            .expect("it exists");
     }
 }
 
 /// How many children each owner's UID has.
 pub(super) fn count_children(children: &Server) -> BTreeMap<String, usize> {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
-    for child in children.fake.objects().values() {
-        *counts
-            .entry(child["metadata"]["labels"]["owner"].as_str().unwrap_or_default().into())
-            .or_default() += 1;
+    for child in children.cluster.list::<Secret>() {
+        *counts.entry(child.labels()["owner"].clone()).or_default() += 1;
     }
     counts
 }

@@ -1,4 +1,4 @@
-//! Random histories of a fake server, through the real client, caches and controller, on paused time.
+//! Random histories of an in-memory cluster, through the real client, caches and controller, on paused time.
 
 mod children;
 mod forms;
@@ -155,7 +155,7 @@ pub fn run(seed: u64, scale: Scale) -> Report {
 }
 
 async fn play<F: Form>(mut rng: Rng, scale: Scale, keeps_graph: bool) -> Report {
-    let [mut owner_server, mut input_server, mut child_server]: [Server; 3] = Default::default();
+    let [mut owner_server, mut input_server, mut child_server]: [Server; 3] = [(); 3].map(|()| Server::new());
     let lag_limit = [2, 10, 65_536, 65_536][rng.usize(..4)];
     let mut config = || Server::random_config(scale.names, &mut rng);
     let owners: Cache<ConfigMap> =

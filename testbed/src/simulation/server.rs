@@ -1,9 +1,10 @@
-//! One kind on a fake server, with the truth to check against, and random faults.
+//! One kind on an in-memory cluster, with the truth to check against, and random faults.
 
-use crate::fake::{Answer, Connection, FakeServer, Verb};
+use crate::{Purpose, Shorthand};
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Resource, ResourceExt, runtime::watcher::Config};
+use kube_lockfree_testing::{Answer, Cluster, Connection};
 use serde_json::json;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,7 +23,7 @@ fn path(number: usize) -> String {
 
 #[derive(Default)]
 pub(super) struct Server {
-    pub(super) fake: FakeServer,
+    pub(super) cluster: Cluster,
     /// A bad object is here as it would be without its bad field.
     pub(super) objects: BTreeMap<usize, ConfigMap>,
     pub(super) bad: BTreeSet<usize>,
@@ -31,8 +32,19 @@ pub(super) struct Server {
 }
 
 impl Server {
+    /// It has both namespaces, as a client cannot create an object in any other.
+    pub(super) fn new() -> Self {
+        let namespaces = (0..2).map(|it| {
+            format!("{{ apiVersion: v1, kind: Namespace, metadata: {{ name: {} }} }}\n---\n", locate(it).0)
+        });
+        Self {
+            cluster: Cluster::from_yaml(&String::from_iter(namespaces)).expect("they are valid"),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn api<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
-        Api::all(self.fake.client())
+        Api::all(self.cluster.client())
     }
 
     /// Pages are short, so that faults fall between them.
@@ -50,7 +62,7 @@ impl Server {
         } else {
             self.bad.remove(&number);
         }
-        let stored = self.fake.put(&path(number), json);
+        let stored = self.cluster.put(&path(number), json);
         object.metadata.resource_version = stored["metadata"]["resourceVersion"].as_str().map(Into::into);
         object.metadata.uid = stored["metadata"]["uid"].as_str().map(Into::into);
         self.objects.insert(number, object);
@@ -60,7 +72,7 @@ impl Server {
     /// All at one version.
     pub(super) fn delete(&mut self, numbers: &[usize]) {
         let paths = Vec::from_iter(numbers.iter().copied().map(path));
-        self.fake.delete(&Vec::from_iter(paths.iter().map(String::as_str)));
+        self.cluster.remove(&Vec::from_iter(paths.iter().map(String::as_str)));
         for number in numbers {
             self.objects.remove(number);
             self.bad.remove(number);
@@ -74,8 +86,10 @@ impl Server {
 
     /// A watch whose slow answer was decided before a cut-off opens after it. This cuts that off too.
     pub(super) fn cut_off_late_watches(&mut self) {
-        if self.cut_off_at.is_some() && !self.fake.with_watches(|all| all.iter().all(Connection::is_silent)) {
-            self.fake.each_watch(Connection::go_silent);
+        let mut is_any_heard = false;
+        self.cluster.each_watch(|watch| is_any_heard |= !watch.is_silent());
+        if self.cut_off_at.is_some() && is_any_heard {
+            self.cluster.each_watch(Connection::go_silent);
             self.cut_off_at = Some(Instant::now());
         }
     }
@@ -107,21 +121,26 @@ impl Server {
     /// Mends the server. A connection that has gone silent stays so.
     pub(super) fn calm_down(&mut self) {
         self.mend();
-        self.fake.each_watch(|watch| watch.hold(false));
+        self.cluster.each_watch(|watch| watch.hold(false));
     }
 
     fn mend(&mut self) {
-        self.fake.mend();
+        self.cluster.mend();
         self.cut_off_at = None;
     }
 
-    fn with_a_watch(&self, rng: &mut Rng, work: impl FnOnce(&mut Connection, &mut Rng)) {
-        self.fake.with_watches(|watches| rng.choice(watches).map(|watch| work(watch, rng)));
+    fn with_a_watch(&self, rng: &mut Rng, work: fn(&mut Connection, &mut Rng)) {
+        let (chosen, mut positions) = (rng.choice(0..self.cluster.watches()), 0..);
+        self.cluster.each_watch(|watch| {
+            if positions.next() == chosen {
+                work(watch, rng);
+            }
+        });
     }
 
     fn end_a_watch(&self, rng: &mut Rng) {
         if rng.bool() {
-            self.fake.compact();
+            self.cluster.compact();
         }
         self.with_a_watch(rng, |watch, rng| {
             watch.deliver(rng.usize(..3));
@@ -138,26 +157,26 @@ impl Server {
     /// No watch works from now on, though lists may.
     fn cut_off(&mut self, rng: &mut Rng) {
         let (answer, do_lists_work) = (random_failure(rng), rng.bool());
-        self.fake.answer(move |it| {
-            if do_lists_work && it.verb != Verb::Watch { Answer::Serve } else { answer.clone() }
+        self.cluster.answer(move |it| {
+            if do_lists_work && Purpose::of(it) != Purpose::Watch { Answer::Serve } else { answer.clone() }
         });
-        self.fake.each_watch(if rng.bool() { Connection::go_silent } else { Connection::reset });
+        self.cluster.each_watch(if rng.bool() { Connection::go_silent } else { Connection::reset });
         self.cut_off_at = Some(Instant::now());
     }
 
     fn serves_fetches(&self) -> bool {
-        !self.fake.requests(Verb::Get).is_empty()
+        !self.cluster.requests_to(Purpose::Get).is_empty()
     }
 
     /// Fetches fail, are slow, or bring a state that is old by the time it arrives.
     fn spoil_fetches(&mut self, rng: &mut Rng) {
         let mut rng = rng.fork();
         self.cut_off_at = None;
-        self.fake.answer(move |request| match rng.u8(..6) {
-            _ if request.verb != Verb::Get => Answer::Serve,
+        self.cluster.answer(move |request| match rng.u8(..6) {
+            _ if Purpose::of(request) != Purpose::Get => Answer::Serve,
             0 | 1 => random_failure(&mut rng),
             2 => Answer::Outdated,
-            3 => Answer::Serve.after(rng.u64(..3)),
+            3 => Answer::Serve.after(Duration::from_secs(rng.u64(..3))),
             _ => Answer::Trickle(Duration::from_millis(1 << rng.u8(..10))),
         });
     }
@@ -165,12 +184,12 @@ impl Server {
     fn be_flaky(&mut self, rng: &mut Rng) {
         let mut rng = rng.fork();
         self.cut_off_at = None;
-        self.fake.answer(move |request| match rng.u8(..8) {
+        self.cluster.answer(move |request| match rng.u8(..8) {
             0 | 1 => random_failure(&mut rng),
-            3 if request.verb == Verb::Write => Answer::Lost,
+            3 if Purpose::of(request) == Purpose::Write => Answer::Lost,
             2 => Answer::Trickle(Duration::from_millis(rng.u64(..300))),
             3 => Answer::EndlessList,
-            4 => Answer::Serve.after(rng.u64(..3)),
+            4 => Answer::Serve.after(Duration::from_secs(rng.u64(..3))),
             _ => Answer::Serve,
         });
     }
@@ -180,7 +199,7 @@ fn random_failure(rng: &mut Rng) -> Answer {
     match rng.u8(..8) {
         0 | 1 => Answer::Hang,
         2 => Answer::Unreachable,
-        3 => Answer::Status(403).after(5),
+        3 => Answer::Status(403).after(Duration::from_secs(5)),
         4 => Answer::Text(String::new()),
         _ => Answer::Status([403, 404, 422, 429, 500][rng.usize(..5)]),
     }

@@ -28,6 +28,7 @@ pub(super) fn random_object(number: usize, names: usize, rng: &mut Rng) -> Confi
         api_version: "v1".into(),
         kind: "ConfigMap".into(),
         name: locate(rng.usize(..names / 2) * 2 + number % 2).1,
+        uid: "any".into(),
         ..OwnerReference::default()
     };
     let labels = [("tier", TIERS[rng.usize(..3)].to_owned()), ("group", rng.usize(..names / 2).to_string())];
