@@ -1,4 +1,5 @@
-//! Keeps each `App`'s status listing the current version of every Secret and ConfigMap that it names.
+//! Keeps each `App`'s status listing the current version of every Secret and ConfigMap that it names. An App
+//! with `publish: true` also gets a child and a finalizer.
 //!
 //! It runs on all namespaces of the current kubeconfig, and its reconciler is in `app/mod.rs`.
 //!
@@ -9,11 +10,14 @@
 //! | `--print-crd` | prints the CRD, and exits |
 
 mod app;
+#[cfg(test)]
+#[path = "app/tests.rs"]
+mod tests;
 
 use anyhow::bail;
 use app::{App, Context};
 use kube::{Client, CustomResourceExt};
-use kube_lockfree::{Caches, ControllerBuilder, ControllerHandle};
+use kube_lockfree::{Caches, ControllerBuilder, ControllerHandle, Error};
 use std::sync::Arc;
 
 /// The graph is empty once the controller has ended, so this comes before the shutdown.
@@ -22,6 +26,18 @@ async fn print_most_read_when_interrupted(controller: ControllerHandle) {
     for input in controller.graph().into_iter().flat_map(|graph| graph.most_read(5).inputs) {
         println!("most read: {input}, by {}", input.readers.len());
     }
+}
+
+async fn operator(client: Client, secrets_on_demand: bool, prints_most_read: bool) -> Result<(), Error> {
+    let caches = Caches::new(client);
+    let builder: ControllerBuilder<App> = caches.get::<App>().controller();
+    let builder: ControllerBuilder<App> = if prints_most_read {
+        let handle: ControllerHandle = builder.handle();
+        builder.keep_graph().graceful_shutdown_on(print_most_read_when_interrupted(handle))
+    } else {
+        builder.shutdown_on_signal()
+    };
+    builder.run(app::reconcile, Arc::new(Context { caches, secrets_on_demand })).await
 }
 
 #[tokio::main]
@@ -39,14 +55,5 @@ async fn main() -> anyhow::Result<()> {
         }
     }
     tracing_subscriber::fmt().with_env_filter("kube_lockfree=info").with_writer(std::io::stderr).init();
-
-    let caches = Caches::new(Client::try_default().await?);
-    let builder: ControllerBuilder<App> = caches.get::<App>().controller();
-    let builder: ControllerBuilder<App> = if prints_most_read {
-        let handle: ControllerHandle = builder.handle();
-        builder.keep_graph().graceful_shutdown_on(print_most_read_when_interrupted(handle))
-    } else {
-        builder.shutdown_on_signal()
-    };
-    Ok(builder.run(app::reconcile, Arc::new(Context { caches, secrets_on_demand })).await?)
+    Ok(operator(Client::try_default().await?, secrets_on_demand, prints_most_read).await?)
 }

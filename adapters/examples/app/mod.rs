@@ -1,5 +1,7 @@
 //! The `App` resource and its reconciler, which the `operator` and `standby` examples both run.
 
+mod publishing;
+
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
@@ -18,6 +20,9 @@ use std::{collections::BTreeSet, sync::Arc};
 pub struct AppSpec {
     secrets: Option<Vec<Input>>,
     config_maps: Option<Vec<Input>>,
+    /// Whether to list the inputs in a ConfigMap too, here and in `kube-public`.
+    #[serde(default)]
+    publish: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -39,7 +44,7 @@ pub struct AppStatus {
     observed_generation: Option<i64>,
     /// `KIND/NAMESPACE/NAME@VERSION` for each input, sorted.
     #[serde(default)]
-    inputs: Vec<String>,
+    pub inputs: Vec<String>,
 }
 
 pub struct Context {
@@ -52,13 +57,13 @@ pub async fn reconcile(app: Arc<App>, reads: Reads, context: Arc<Context>) -> Re
     println!("reconciled {namespace}/{name}: {}", reads.causes());
 
     let status: AppStatus = status_of(&app, &reads, &context).await?;
-    if app.status.as_ref() != Some(&status) {
+    if app.metadata.deletion_timestamp.is_none() && app.status.as_ref() != Some(&status) {
         // This client notes the write, so the next reconcile sees the status and does not write it again.
         let api: Api<App> = Api::namespaced(context.caches.client(), &namespace);
         let patch = Patch::Merge(serde_json::json!({ "status": status }));
         api.patch_status(&name, &PatchParams::default(), &patch).await?;
     }
-    Ok(Action::await_change())
+    publishing::reconcile(app, &status.inputs, &reads, &context.caches).await
 }
 
 /// Reading is what subscribes: the App is reconciled again when any of its inputs changes.
