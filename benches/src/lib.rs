@@ -9,6 +9,7 @@ pub mod operator;
 pub mod peers;
 pub mod plot;
 pub mod report;
+pub mod settled;
 
 pub use harness::{Case, Contender, Workload};
 

@@ -158,11 +158,18 @@ fn main() -> Result<()> {
             .chain(&of_structures)
             .flat_map(Measured::ratios),
     );
+    if is_wanted("settled-test") {
+        let rounds = (0..3 * ROUNDS_OF_A_PROCESS).map(|_| output_of("contender", &["settled-test"]));
+        println!(
+            "`settled-test`: {} ms\n",
+            rounded(median(rounds.collect::<Result<Vec<f64>>>()?.into_iter()))
+        );
+    }
     if is_wanted("sweep") {
         print_sweep()?;
-    } else {
-        ensure!(!ratios.is_empty(), "nothing was measured: a case's name must begin with one of {only:?}");
     }
+    let has_measured = !ratios.is_empty() || is_wanted("sweep") || is_wanted("settled-test");
+    ensure!(has_measured, "nothing was measured: a case's name must begin with one of {only:?}");
     bytes.iter().filter(|_| is_wanted("growth")).for_each(print_growth);
 
     let summary = if IS_SMOKE_TEST {

@@ -2,6 +2,7 @@
 //!
 //! - `case NAME` runs all contenders of a data structure case, and prints their costs.
 //! - `scenario NAME CONTENDER` and `sweep POSITION SIZE` run on the playback server, and print their result.
+//! - `settled-test` runs one test on the in-memory server, and prints how long it took.
 //! - `apps CONTENDER [owns]`, `pods CONTENDER` and `secrets CONTENDER READS` run on the cluster of `KUBECONFIG` until
 //!   they are killed.
 
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use benches::{
     cases,
     operator::{caches, live, scenarios, sweep},
+    settled,
 };
 
 fn main() -> Result<()> {
@@ -23,6 +25,7 @@ fn main() -> Result<()> {
         ["sweep", position, size] => {
             sweep::ALL.get(position.parse::<usize>()?).context("no such dimension")?.measure(size.parse()?)
         }
+        ["settled-test"] => settled::measure()?,
         ["apps", contender, ref owns @ ..] => return live::apps(contender, owns == ["owns"]),
         ["pods", contender] => return caches::pods(contender),
         ["secrets", contender, reads] => return caches::secrets(contender, reads),
