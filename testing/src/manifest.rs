@@ -3,11 +3,15 @@
 use crate::{Error, server::Object};
 use serde_json::{Value, json};
 use serde_saphyr::{Error as Yaml, Spanned, options::DuplicateKeyPolicy};
+use std::{panic::resume_unwind, thread};
 
 const MOST_BYTES: usize = 256 << 20;
 
 /// As for JSON.
 const MOST_DEPTH: usize = 128;
+
+/// Unoptimised, the YAML parser overflows a test thread's 2 MiB at under 100 levels.
+const YAML_STACK_BYTES: usize = 16 << 20;
 
 /// Aliases can make a short text stand for a huge one.
 const MOST_ALIASED_NODES: usize = 1_000_000;
@@ -82,6 +86,15 @@ fn json_documents(text: &str) -> Documents {
 }
 
 fn yaml_documents(text: &str) -> Documents {
+    thread::scope(|scope| {
+        let parser =
+            thread::Builder::new().stack_size(YAML_STACK_BYTES).spawn_scoped(scope, || parse_yaml(text));
+        let parser = parser.map_err(|_| (Place::new(1, 1), "no thread could be started to read it"))?;
+        parser.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
+}
+
+fn parse_yaml(text: &str) -> Documents {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         duplicate_keys: DuplicateKeyPolicy::LastWins,

@@ -130,11 +130,17 @@ fn an_error_names_the_document_and_its_line_and_quotes_nothing() {
 
 #[test]
 fn the_deepest_object_that_is_read_fits_a_test_threads_stack() {
-    let nested = format!("{}1{}", "{ a: ".repeat(60), " }".repeat(60));
-    Cluster::from_yaml(&format!(
-        "{{ apiVersion: example.com/v1, kind: Route, metadata: {{ name: a }}, spec: {nested} }}"
-    ))
-    .unwrap();
+    for (start, end) in [("{ a: ", " }"), ("[", "]")] {
+        let read = |levels: usize| {
+            // The object itself is the first level.
+            let nested = format!("{}1{}", start.repeat(levels - 1), end.repeat(levels - 1));
+            Cluster::from_yaml(&format!(
+                "{{ apiVersion: example.com/v1, kind: Route, metadata: {{ name: a }}, spec: {nested} }}"
+            ))
+        };
+        read(128).unwrap();
+        assert!(read(129).unwrap_err().to_string().ends_with("nested deeper than 128 levels"));
+    }
 }
 
 #[test]
