@@ -58,8 +58,7 @@ impl Campaign {
                 tracing::warn!(source = %self.name, %error, "the election fails");
             }
             failing_since = failure.as_ref().map(|_| failing_since.unwrap_or_else(now));
-            let is_lasting = failing_since.is_some_and(|since| now() - since >= self.duration());
-            let failure = failure.map(|error| (error, is_lasting));
+            let failure = failure.zip(failing_since.map(|since| since + self.duration()));
             self.publish(self.candidate.term(now()), failure.clone());
             sleep_until(self.within_term(period.mul_f64(1.0 + 0.2 * fastrand::f64()))).await;
             self.publish(self.candidate.term(now()), failure);
@@ -120,7 +119,7 @@ impl Campaign {
         self.candidate.term(now()).map_or(now() + wait, |term| term.until.min(now() + wait)).into()
     }
 
-    fn publish(&self, term: Option<Term>, failure: Option<(Error, bool)>) {
+    fn publish(&self, term: Option<Term>, failure: Option<(Error, Instant)>) {
         let Status { term: earlier, mut ended, .. } = self.status.snapshot();
         let is_another = earlier.map(|term| term.number) != term.map(|term| term.number);
         if is_another {

@@ -11,7 +11,13 @@ use kube_lockfree_core::{
     Error, Feed, Health,
     election::{Candidate, Term},
 };
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+    time::{Duration, Instant},
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// Campaigns for a Lease, so that of several replicas only one reconciles. Give it to each controller with
@@ -54,8 +60,8 @@ struct Status {
     term: Option<Term>,
     /// It is cancelled at the end of that term.
     ended: CancellationToken,
-    /// That of the last attempt, and whether they have failed for the Lease's whole duration.
-    failure: Option<(Error, bool)>,
+    /// The latest error, and when the failure will have lasted as long as a Lease does.
+    failure: Option<(Error, Instant)>,
 }
 
 impl Election {
@@ -107,8 +113,8 @@ impl Election {
     pub fn health(&self) -> Health {
         match self.0.status.read(|status| status.failure.clone()) {
             None => Health::Healthy,
-            Some((error, false)) => Health::Degraded(vec![error]),
-            Some((error, true)) => Health::Stale(vec![error]),
+            Some((error, stale_at)) if now() < stale_at => Health::Degraded(vec![error]),
+            Some((error, _)) => Health::Stale(vec![error]),
         }
     }
 

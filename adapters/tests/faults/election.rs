@@ -98,3 +98,14 @@ async fn a_release_that_comes_late_does_not_erase_the_next_holder() {
     tokio::join!(first.election.resign(), take_over);
     assert_eq!(json!(leases.list::<Lease>())[0]["spec"]["holderIdentity"], "third");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_election_is_stale_once_it_has_failed_for_15_seconds_though_its_request_still_hangs() {
+    let (leases, _steps, [_first, second]) = leader_and_standby().await;
+    leases.answer(|_| Answer::Hang);
+    within_seconds(8, "it fails", || second.election.health() != Health::Healthy).await;
+    pass(13).await;
+    assert!(matches!(second.election.health(), Health::Degraded(_)));
+    pass(2).await;
+    assert!(matches!(second.election.health(), Health::Stale(_)));
+}
