@@ -1,7 +1,7 @@
 //! Whether one watch works, when it may try again, and whether tracked reads can still rely on it.
 
 use super::watch::WatchChange;
-use crate::{Error, ErrorKind, ledger::Record};
+use crate::{Error, ErrorKind, ledger::Record, monitor::Pending};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use std::{
     collections::VecDeque,
@@ -117,9 +117,15 @@ impl Standing {
         self.failure.is_some()
     }
 
-    /// Its latest error, while it is failing.
-    pub fn error(&self) -> Option<&Error> {
-        self.failure.as_ref().map(|failure| &failure.error)
+    /// What the watch has yet to do. It is at rest while it is open and works, or its optional kind is absent.
+    pub fn pending(&self, is_open: bool) -> Option<Pending> {
+        match &self.failure {
+            Some(failure) => Some(Pending::Server(format!("a watch fails: {}", failure.error))),
+            None if is_open || self.is_absent() => None,
+            None => {
+                Some(Pending::Server(format!("the watch of {} has yet to open", self.name.escape_debug())))
+            }
+        }
     }
 
     /// Whether tracked reads can no longer rely on it.

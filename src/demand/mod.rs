@@ -25,9 +25,10 @@ mod turns;
 pub use fetched::FetchedObjects;
 
 use crate::{
-    Error,
+    Error, ErrorKind,
     dependency::Lease,
     ledger::{Held, Identity, ObjectKey},
+    monitor::Pending,
     plain::{Map, Trim},
     queue::{Priority, Queue},
     table::Term,
@@ -144,6 +145,14 @@ impl<H: Host> Demand<H> {
     pub fn answer(&mut self, key: &ObjectKey, answer: Answer<'_, H>) {
         self.turns.on_answer(key, matches!(answer, Answer::Failed(_)), self.host.now());
         self.edit(key, |slot, host| slot.take(key, answer, host));
+    }
+
+    /// A fetch that has failed, and will be sent again. One whose object does not deserialize is not.
+    pub fn pending(&self) -> Option<Pending> {
+        let errors = self.fetched.errors();
+        let error =
+            errors.values().find(|it| !matches!(it.kind(), ErrorKind::Undecodable | ErrorKind::Panicked))?;
+        Some(Pending::Server(format!("a fetch fails: {error}")))
     }
 
     /// When [`Self::on_time`] has something to do next.

@@ -13,7 +13,6 @@ use kube_lockfree_core::{
     Error, ErrorKind, FeedEvent, MapSnapshot, ObjectKey, Query,
     demand::{Answer, Demand, FetchedObjects},
     ledger::Incoming,
-    monitor::Pending,
     runtime::TimeSlice,
     source::{Receiver, Sender},
     table::{TableEvent, Update},
@@ -49,7 +48,7 @@ impl<K: Watchable> Task<K> {
         let mut updates = pin!(updates.ready_chunks(UPDATES_IN_A_STEP).fuse());
         let mut reporter = self.demand.host.status.monitor.reporter();
         loop {
-            reporter.report(|| self.pending());
+            reporter.report(|| self.demand.pending());
             let began_at = self.demand.host.began_at;
             let deadline = self.demand.next_deadline().and_then(|after| began_at.checked_add(after));
             tokio::select! {
@@ -73,14 +72,6 @@ impl<K: Watchable> Task<K> {
             }
             self.slice.step::<Tokio>().await;
         }
-    }
-
-    /// A fetch that has failed is sent again, unless its object does not deserialize.
-    fn pending(&self) -> Option<Pending> {
-        let errors = self.demand.fetched().errors();
-        let error =
-            errors.values().find(|it| !matches!(it.kind(), ErrorKind::Undecodable | ErrorKind::Panicked))?;
-        Some(Pending::Server(format!("a fetch fails: {error}")))
     }
 
     async fn on_updates(&mut self, updates: Vec<MetadataEvent<K>>) {

@@ -35,7 +35,7 @@ use kube_lockfree_core::{
     Error, ErrorKind, ObjectKey, WatchId,
     coverage::{PATIENCE, Report, Standing},
     ledger::Incoming,
-    monitor::{MonitorSlot, Pending, Reporter},
+    monitor::{MonitorSlot, Reporter},
 };
 use kube_runtime::watcher::{self, Event, InitialListStrategy, ListSemantic};
 use std::{
@@ -127,7 +127,8 @@ impl<K: Watchable> OwnWatch<K> {
     pub(super) fn drive(&mut self, standing: &mut Standing, cx: &mut Context<'_>) -> Poll<Step<K>> {
         let step = self.step(standing, cx);
         if step.is_pending() {
-            self.reporter.report(|| pending(self.run.as_ref(), standing));
+            let is_open = |run: &Run| run.is_listed && matches!(run.connection, Connection::Open(_));
+            self.reporter.report(|| standing.pending(self.run.as_ref().is_some_and(is_open)));
         }
         step
     }
@@ -439,18 +440,6 @@ impl<K: Watchable> Drop for OwnWatch<K> {
     fn drop(&mut self) {
         if let Some(check) = &self.rewind_check {
             check.leave(self.id);
-        }
-    }
-}
-
-/// A watch is at rest while it is open and works, or its optional kind is absent.
-fn pending(run: Option<&Run>, standing: &Standing) -> Option<Pending> {
-    let is_open = run.is_some_and(|run| run.is_listed && matches!(run.connection, Connection::Open(_)));
-    match standing.error() {
-        Some(error) => Some(Pending::Server(format!("a watch fails: {error}"))),
-        None if is_open || standing.is_absent() => None,
-        None => {
-            Some(Pending::Server(format!("the watch of {} has yet to open", standing.name.escape_debug())))
         }
     }
 }
