@@ -159,15 +159,7 @@ where
         let held = self
             .root
             .peek(|index, pinned| Some(index.by_target.group(target, &self.hasher, pinned)?.key.clone()));
-        let removed = held.map_or(Trie::EMPTY, |target| {
-            let write = [Write::clearing(target)];
-            let in_place = self.write_in_place(&write, |index| (&index.by_target, &index.by_owner));
-            in_place
-                .unwrap_or_else(|| {
-                    self.write_a_copy(write, |index| (&mut index.by_target, &mut index.by_owner))
-                })
-                .replaced
-        });
+        let removed = held.map_or(Trie::EMPTY, |target| self.write_target(Write::clearing(target)).replaced);
         SetSnapshot::from_parts(removed, self.hasher.clone())
     }
 
@@ -195,10 +187,11 @@ where
     }
 
     fn write_owner(&self, write: Write<Owner, Target>) -> Outcome<Target> {
-        let write = [write];
-        let in_place = self.write_in_place(&write, |index| (&index.by_owner, &index.by_target));
-        in_place
-            .unwrap_or_else(|| self.write_a_copy(write, |index| (&mut index.by_owner, &mut index.by_target)))
+        self.write(write, |it| (&it.by_owner, &it.by_target), |it| (&mut it.by_owner, &mut it.by_target))
+    }
+
+    fn write_target(&self, write: Write<Target, Owner>) -> Outcome<Owner> {
+        self.write(write, |it| (&it.by_target, &it.by_owner), |it| (&mut it.by_target, &mut it.by_owner))
     }
 
     fn write_in_place<K: Key, V: Key>(
@@ -212,17 +205,23 @@ where
         })
     }
 
-    fn write_a_copy<K: Key, V: Key>(
+    /// Writes in place, or else a copy.
+    fn write<K: Key, V: Key>(
         &self,
-        write: [Write<K, V>; 1],
-        sides: impl Fn(&mut RefSnapshot<Owner, Target, S>) -> (&mut MultiMap<K, V>, &mut MultiMap<V, K>)
+        write: Write<K, V>,
+        sides: fn(&RefSnapshot<Owner, Target, S>) -> Sides<'_, K, V>,
+        sides_mut: impl Fn(&mut RefSnapshot<Owner, Target, S>) -> (&mut MultiMap<K, V>, &mut MultiMap<V, K>)
         + Send
         + Sync
         + 'static,
     ) -> Outcome<V> {
+        let write = [write];
+        if let Some(outcome) = self.write_in_place(&write, sides) {
+            return outcome;
+        }
         self.root.update_fairly(move |index| {
             let mut next = index.clone();
-            let (leading, mirrored) = sides(&mut next);
+            let (leading, mirrored) = sides_mut(&mut next);
             let outcome = write_all(leading, mirrored, &write, &index.hasher);
             (outcome.has_changed.then_some(next), outcome)
         })
