@@ -29,28 +29,22 @@ impl Server {
     pub(super) fn replace(&mut self, target: &Target<'_>, mut object: Value) -> Reply {
         let old = self.live(target);
         target.receive(old.as_ref(), &mut object, 400)?;
-        let Some(old) = old else {
-            if !target.kind.rules.replace_creates || target.is_status {
-                return Err(target.not_found());
-            } else if !object.meta("uid").is_empty() {
-                return Err(Failure::conflict(
-                    target.kind,
-                    target.name,
-                    "Precondition failed: it has another UID",
-                ));
-            }
-            object.put_meta("resourceVersion", Value::Null);
-            let object = self.prepare(target, object)?;
-            return self.insert(target, object);
-        };
-        if !["", old.meta("uid")].contains(&object.meta("uid")) {
+        if old.is_none() && (!target.kind.rules.replace_creates || target.is_status) {
+            return Err(target.not_found());
+        }
+        if !["", old.as_ref().map_or("", |old| old.meta("uid"))].contains(&object.meta("uid")) {
             return Err(Failure::conflict(
                 target.kind,
                 target.name,
                 "Precondition failed: it has another UID",
             ));
         }
-        self.update(target, old, object)
+        if let Some(old) = old {
+            return self.update(target, old, object);
+        }
+        object.put_meta("resourceVersion", Value::Null);
+        let object = self.prepare(target, object)?;
+        self.insert(target, object)
     }
 
     pub(super) fn patch(
